@@ -117,9 +117,8 @@ def test_korean_and_emoji_in_a_second_input(page: Page, show: Show) -> None:
 def test_markup_stays_text(page: Page, show: Show, tmp_path: Path) -> None:
     # Ordinary tokens are too short to spell a tag, so one special token is renamed to hold it all.
     model = shutil.copytree(WEIGHTS / "gpt2", tmp_path / "model")
-    tokenizer = (model / "tokenizer.json").read_text(encoding="utf-8")
-    special = json.loads(tokenizer)["added_tokens"][0]["content"]
-    (model / "tokenizer.json").write_text(tokenizer.replace(special, HOSTILE), encoding="utf-8")
+    for path in model.glob("tokenizer*.json"):
+        path.write_bytes(path.read_bytes().replace(b"<|endoftext|>", HOSTILE.encode()))
     assert HOSTILE in show(model, f"a{HOSTILE}b")[0]["tokens"]
     page.locator("#queries span").nth(1).click()
     for place in ["#queries", "#keys", "#readout", "#tip"]:

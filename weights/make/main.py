@@ -5,6 +5,8 @@ import json
 import shutil
 import tempfile
 import zlib
+from collections.abc import Callable, Mapping
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -80,7 +82,7 @@ def make(folder: Path, recipe: Recipe) -> None:
     save_file(tensors, folder / "golden.safetensors")
 
 
-def replace(name: str) -> None:
+def replace(name: str, maker: Callable[[Path], None]) -> None:
     """Tries the name's seeds in turn, and replaces its folder with the first suitable checkpoint."""
     for attempt in range(ATTEMPTS):
         torch.manual_seed(zlib.crc32(f"{name} {attempt}".encode()))
@@ -88,7 +90,7 @@ def replace(name: str) -> None:
             folder = Path(scratch) / name
             folder.mkdir()
             try:
-                make(folder, RECIPES[name])
+                maker(folder)
             except Unsuitable as reason:
                 print(f"{name}: seed {attempt} skipped: {reason}")
                 continue
@@ -100,11 +102,11 @@ def replace(name: str) -> None:
     raise SystemExit(f"{name}: none of {ATTEMPTS} seeds is suitable")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(RECIPES))
-    names = parser.parse_args().names or list(RECIPES)
-    if unknown := [name for name in names if name not in RECIPES]:
+def main(makers: Mapping[str, Callable[[Path], None]]) -> None:
+    parser = argparse.ArgumentParser(description="Makes golden checkpoints, by default all of these.")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(makers))
+    names = parser.parse_args().names or list(makers)
+    if unknown := [name for name in names if name not in makers]:
         parser.error(f"no such checkpoint: {', '.join(unknown)}")
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
@@ -112,8 +114,8 @@ def main() -> None:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     for name in names:
-        replace(name)
+        replace(name, makers[name])
 
 
 if __name__ == "__main__":
-    main()
+    main({name: partial(make, recipe=recipe) for name, recipe in RECIPES.items()})
