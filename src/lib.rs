@@ -1,14 +1,50 @@
-pub fn add(left: u64, right: u64) -> u64 {
-    left + right
-}
+//! Transformer inference on any Vulkan, Metal or DX12 GPU, from Hugging Face checkpoints as they are published.
+//!
+//! Each task has a handle that loads a folder or a Hub id. Handles are `Send + Sync`, and share one device.
+//!
+//! ```no_run
+//! let t5 = headwise::Generator::load("google-t5/t5-small")?;
+//! let german = t5.translate(&["The house is wonderful."], "en", "de")?;
+//!
+//! let minilm = headwise::Embedder::load("sentence-transformers/all-MiniLM-L6-v2")?;
+//! let vectors = minilm.embed(&["a cat", "a kitten"])?;
+//! # Ok::<(), headwise::Error>(())
+//! ```
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | generate, translate, summarize, chat | [`Generator`] |
+//! | embed, rerank | [`Embedder`], [`Reranker`] |
+//! | classify, tag, answer, fill masks, score | [`Classifier`], [`Tagger`], [`Answerer`], [`MaskFiller`], [`Scorer`] |
+//! | get hidden states, logits or attention maps from token ids | [`Model`] |
+//! | choose, watch or profile a GPU | [`Device`] |
+//!
+//! The cargo features `hub` (loading by id) and `cli` (the binaries) are on by default.
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+#![warn(missing_docs)]
 
-    #[test]
-    fn it_works() {
-        let result = add(2, 2);
-        assert_eq!(result, 4);
-    }
-}
+mod checkpoint;
+mod decoding;
+mod device;
+mod error;
+mod families;
+mod gpu;
+#[cfg(any(test, feature = "harness"))]
+#[doc(hidden)]
+pub mod harness;
+mod kernels;
+mod scheduler;
+mod tasks;
+mod transformer;
+
+pub use checkpoint::{Download, MAX_TEXT_BYTES, Message, Progress};
+pub use decoding::{EarlyStopping, Finish};
+pub use device::Device;
+pub use error::{Error, Result};
+pub use gpu::{DeviceInfo, DeviceOptions, KernelPath, KernelTime, Statistics};
+pub use tasks::{
+    Answer, Answerer, Candidate, Classification, Classifier, EmbedOptions, Embedder, Embedding, Entity, Filling,
+    GenerateOptions, Generation, Generator, LoadOptions, MaskFiller, Model, Ranking, Reranker, Score, Scorer, Stream,
+    Tagger, Task, Token,
+};
+pub use transformer::{AttentionMaps, HiddenStates, Maps, Matrix, Precision, Sequence};

@@ -1,0 +1,38 @@
+// Each row's token embedding, scaled, plus those of its position and segment. A workgroup a row.
+#include "shared/prelude.wgsl"
+#include "shared/row.wgsl"
+
+@group(0) @binding({{ at.rows }}) var<storage, read> rows: array<Row>;
+// The embeddings of `params.tokens` tokens from `params.first_token` on.
+@group(0) @binding({{ at.words }}) var<storage, read> words: array<{{ weight }}8>;
+#if at.positions
+@group(0) @binding({{ at.positions }}) var<storage, read> positions: array<Eight>;
+#endif
+#if at.segments
+@group(0) @binding({{ at.segments }}) var<storage, read> segments: array<Eight>;
+#endif
+@group(0) @binding({{ at.out }}) var<storage, read_write> out: array<Eight>;
+
+@compute @workgroup_size({{ THREADS }})
+fn main(invocation: Invocation) {
+    me = invocation;
+    if block() >= count {
+        return;
+    }
+    let row = rows[block()];
+    // Wraps around for a token of an earlier part.
+    let token = row.token - params.first_token;
+    if token >= params.tokens {
+        return;
+    }
+    for (var eight = me.index; eight < params.eights; eight += {{ THREADS }}u) {
+        var values = from_{{ weight }}(words[token * params.eights + eight]) * params.gain;
+#if at.segments
+        values += segments[row.segment * params.eights + eight];
+#endif
+#if at.positions
+        values += positions[row.embedded_position * params.eights + eight];
+#endif
+        out[block() * params.eights + eight] = values;
+    }
+}

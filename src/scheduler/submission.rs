@@ -1,0 +1,114 @@
+//! Running plans: few command buffers, each of bounded length.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use super::plan::{Feed, Plan};
+use super::profile;
+use super::recorder::Memory;
+use crate::error::{Result, error};
+use crate::gpu::{Buffer, Gpu, Readback, lock};
+
+/// A fifth of a second on a GPU of 1 TFLOP/s. Drivers reset a GPU whose submission runs for seconds.
+const FLOPS_PER_SUBMISSION: f64 = 2e11;
+
+static COMMAND_BUFFERS: AtomicU64 = AtomicU64::new(0);
+
+pub struct Submission<'a> {
+    gpu: &'a Gpu,
+    encoder: wgpu::CommandEncoder,
+    id: u64,
+    flops: f64,
+    reads: Vec<Readback>,
+}
+
+impl<'a> Submission<'a> {
+    pub fn new(gpu: &'a Gpu) -> Result<Self> {
+        let encoder = gpu.guard(|| gpu.device.create_command_encoder(&Default::default()))?;
+        Ok(Self { gpu, encoder, id: COMMAND_BUFFERS.fetch_add(1, Ordering::Relaxed), flops: 0.0, reads: Vec::new() })
+    }
+
+    pub fn run(&mut self, plan: &mut Plan, feed: Feed) -> Result<()> {
+        if feed.0 != plan.fed {
+            // A write lands before the whole command buffer, so an earlier run must leave first.
+            if plan.last_run == Some(self.id) {
+                self.flush()?;
+            }
+            self.gpu.write(&plan.inputs, 0, &feed.0)?;
+            plan.fed.clone_from(&feed.0);
+        }
+        self.gpu.count(|statistics| statistics.dispatches += plan.steps.len() as u64);
+        if lock(&self.gpu.profile).is_some() {
+            self.flush()?;
+            return profile::run(self.gpu, &plan.steps, &feed);
+        }
+        let mut steps = plan.steps.iter().peekable();
+        while steps.peek().is_some() {
+            if self.flops >= FLOPS_PER_SUBMISSION {
+                self.flush()?;
+            }
+            let started = Instant::now();
+            let mut pass = self.encoder.begin_compute_pass(&Default::default());
+            while let Some(step) = steps.next_if(|_| self.flops < FLOPS_PER_SUBMISSION) {
+                self.flops += step.flops_per_item * feed.value_of(step.count) as f64;
+                step.encode(&mut pass, &feed);
+            }
+            drop(pass);
+            self.gpu.count(|statistics| statistics.host_time += started.elapsed());
+        }
+        plan.last_run = Some(self.id);
+        Ok(())
+    }
+
+    /// Asks for the first `bytes` of one of a plan's outputs.
+    pub fn read(&mut self, plan: &Plan, memory: &Memory, bytes: usize) -> Result<()> {
+        self.reads.push(self.gpu.read_back(&mut self.encoder, plan.buffer(memory), bytes)?);
+        Ok(())
+    }
+
+    /// Copies all of `from` to the start of `to`.
+    pub fn copy(&mut self, from: &Buffer, to: &Buffer) {
+        self.encoder.copy_buffer_to_buffer(from.raw(), 0, to.raw(), 0, from.size() as u64);
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.reads = std::mem::replace(self, Self::new(self.gpu)?).submit()?.reads;
+        Ok(())
+    }
+
+    pub fn submit(self) -> Result<Pending> {
+        let Self { gpu, encoder, reads, .. } = self;
+        let started = Instant::now();
+        let index =
+            gpu.guard(|| gpu.queue.submit([encoder.finish()]))?.ok_or_else(|| error!(Gpu, "a submission failed"))?;
+        let mut statistics = lock(&gpu.statistics);
+        statistics.submissions += 1;
+        statistics.host_time += started.elapsed();
+        Ok(Pending { index, ordinal: statistics.submissions, reads })
+    }
+}
+
+impl super::plan::Step {
+    pub(super) fn encode(&self, pass: &mut wgpu::ComputePass<'_>, feed: &Feed) {
+        let [x, y, z] = self.grid(feed.value_of(self.count));
+        pass.set_pipeline(&self.pipeline.raw);
+        pass.set_bind_group(0, &self.bindings, &[]);
+        pass.dispatch_workgroups(x, y, z);
+    }
+}
+
+/// Work that the GPU has been given.
+pub struct Pending {
+    index: wgpu::SubmissionIndex,
+    ordinal: u64,
+    reads: Vec<Readback>,
+}
+
+impl Pending {
+    /// The data of each [`Submission::read`], in order.
+    pub fn wait<T: bytemuck::Pod>(self, gpu: &Gpu) -> Result<Vec<Vec<T>>> {
+        gpu.count(|statistics| statistics.stalls += u64::from(statistics.submissions == self.ordinal));
+        gpu.wait(Some(self.index))?;
+        self.reads.into_iter().map(|read| read.take(gpu)).collect()
+    }
+}
