@@ -35,6 +35,7 @@ pub struct Download<'a> {
 pub type Progress = Arc<dyn Fn(Download<'_>) + Send + Sync>;
 
 /// The files of one model.
+#[doc(hidden)]
 pub enum Checkpoint {
     Folder(PathBuf),
     #[cfg(feature = "hub")]
@@ -63,6 +64,7 @@ impl File {
     }
 }
 
+#[doc(hidden)]
 impl Checkpoint {
     /// A folder, or else a Hugging Face id with an optional `@revision`.
     #[cfg_attr(not(feature = "hub"), expect(unused_variables))]
@@ -95,6 +97,8 @@ impl Checkpoint {
             Self::Random(_, config) if name == "config.json" => {
                 Some(File::InMemory(config.to_string().into_bytes().into()))
             }
+            #[cfg(any(test, feature = "harness"))]
+            Self::Random(..) if name != "tokenizer.json" => None,
             #[cfg(any(test, feature = "harness"))]
             Self::Embedded(folder) | Self::Random(folder, _) => {
                 folder.get_file(folder.path().join(name)).map(|file| File::InMemory(file.contents().into()))

@@ -90,6 +90,7 @@ pub struct DeviceInfo {
 
 /// All that kernels may know about a device.
 #[derive(Debug, Clone, Copy)]
+#[doc(hidden)]
 pub struct Capabilities {
     pub software: bool,
     pub subgroups: bool,
@@ -99,6 +100,7 @@ pub struct Capabilities {
 }
 
 #[derive(Debug, Clone, Copy)]
+#[doc(hidden)]
 pub struct Cooperative {
     /// The side of a matrix: 8 or 16.
     pub size: usize,

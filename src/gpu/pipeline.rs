@@ -28,6 +28,12 @@ impl Gpu {
         Ok(variants.iter().map(|variant| Arc::clone(&known[variant])).collect())
     }
 
+    /// Every variant compiled so far.
+    #[cfg(any(test, feature = "harness"))]
+    pub fn variants(&self) -> Vec<Variant> {
+        lock(&self.pipelines).keys().cloned().collect()
+    }
+
     fn compile(&self, variant: &Variant) -> Result<Arc<Pipeline>> {
         let label = Some(variant.shader);
         let source = wgpu::ShaderSource::Wgsl(variant.source()?.into());

@@ -1,7 +1,12 @@
 //! The golden-output harness and the benchmark. They serve this crate's binaries and tests, and are no stable API.
 
+#[cfg(feature = "cli")]
+pub mod bench;
 mod compare;
 pub mod golden;
+pub mod hooks;
+pub mod kernels;
+pub mod shapes;
 
 use crate::error::{Result, error};
 

@@ -10,6 +10,7 @@ use crate::gpu::{Buffer, Gpu};
 use crate::scheduler::{Dispatch, Memory, Recorder};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[doc(hidden)]
 pub enum Activation {
     Identity,
     Relu,

@@ -36,7 +36,12 @@ impl Shape {
 }
 
 fn direct(shape: Shape) -> Dispatch {
-    let rows = shape.rows.capacity.min(32);
+    // Few variants, since each takes a CPU driver a quarter of a second to compile.
+    let rows = match shape.rows.capacity {
+        1 => 1,
+        2..=FEW_ROWS => 4,
+        _ => 16,
+    };
     Dispatch::new("matmul_direct", shape.rows)
         .grid(shape.columns.div_ceil(4 * 8), rows)
         .constant("THREADS", 8)

@@ -88,7 +88,7 @@ impl Plan {
 }
 
 /// The counts and inputs of one run, which reach the GPU in one write.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Feed(pub(super) Vec<u8>);
 
 impl Feed {

@@ -133,6 +133,7 @@ impl Dispatch {
     }
 }
 
+#[derive(Clone)]
 pub struct Recorder {
     pub capabilities: Capabilities,
     pub dispatches: Vec<Dispatch>,

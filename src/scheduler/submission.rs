@@ -112,3 +112,31 @@ impl Pending {
         self.reads.into_iter().map(|read| read.take(gpu)).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernels;
+    use crate::scheduler::{Pool, Recorder};
+
+    #[test]
+    fn long_work_is_cut_into_several_submissions() {
+        let gpu = &crate::Device::open(&Default::default()).unwrap().0;
+        let state = gpu.buffer(4).unwrap();
+        let mut recorder = Recorder::new(gpu.capabilities);
+        let (count, changes) = (recorder.count(1), recorder.input::<[u32; 2]>(1));
+        kernels::patch(&mut recorder, count, &changes.into(), &state);
+        recorder.dispatches = vec![recorder.dispatches[0].clone().flops_per_item(FLOPS_PER_SUBMISSION as usize / 2); 7];
+        let mut plan = Plan::build(gpu, &mut Pool::default(), recorder).unwrap();
+        let mut feed = Feed::default();
+        feed.count(count, 1);
+        feed.set(changes, &[[0u32, 42]]);
+
+        let before = lock(&gpu.statistics).submissions;
+        let mut submission = Submission::new(gpu).unwrap();
+        submission.run(&mut plan, feed).unwrap();
+        submission.read(&plan, &(&state).into(), 4).unwrap();
+        assert_eq!(submission.submit().unwrap().wait::<u32>(gpu).unwrap(), [[42]]);
+        assert_eq!(lock(&gpu.statistics).submissions - before, 4);
+    }
+}

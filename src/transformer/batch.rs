@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::layers::Stack;
+use super::tiles::TileList;
 use crate::error::{Result, ensure, error};
 use crate::gpu::Capabilities;
 use crate::kernels::{Queries, Row, Tile, Tiles};
@@ -90,28 +91,24 @@ impl Ports {
             feed.set(input, &packed.sequences);
         }
         self.relations.into_iter().for_each(|input| feed.set(input, &packed.relations));
-        let spans_at = packed.tiles.len() as u32;
-        let tiles = packed.tiles.iter().map(|tile| Tile { first_span: spans_at + tile.first_span, ..*tile });
-        feed.count(self.tiles.0, packed.tiles.len());
-        feed.set(self.tiles.1, &tiles.chain(packed.spans.iter().copied()).collect::<Vec<_>>());
+        feed.count(self.tiles.0, packed.tiles.count());
+        feed.set(self.tiles.1, &packed.tiles.entries());
     }
 }
 
 /// A batch on the host.
 pub struct Packed<'a> {
     stack: &'a Stack,
-    tile_rows: usize,
     pub rows: Vec<Row>,
-    tiles: Vec<Tile>,
-    spans: Vec<Tile>,
+    tiles: TileList,
     sequences: Vec<[u32; 2]>,
     relations: Vec<u32>,
 }
 
 impl<'a> Packed<'a> {
     pub fn new(stack: &'a Stack, capabilities: &Capabilities) -> Self {
-        let tile_rows = Tile::max_rows(capabilities);
-        Self { stack, tile_rows, rows: vec![], tiles: vec![], spans: vec![], sequences: vec![], relations: vec![] }
+        let tiles = TileList::new(capabilities, stack.blocks);
+        Self { stack, rows: Vec::new(), tiles, sequences: Vec::new(), relations: Vec::new() }
     }
 
     /// Adds the `part` of a checked sequence, and returns its rows. Their keys are those rows themselves.
@@ -136,7 +133,7 @@ impl<'a> Packed<'a> {
             Row { token, position: position as u32, embedded_position, ..template }
         }));
         self.sequences.push([first_row as u32, part.len() as u32]);
-        self.push_tiles(first_row, part.len());
+        self.tiles.push(first_row, part.len());
         &mut self.rows[first_row..]
     }
 
@@ -150,23 +147,6 @@ impl<'a> Packed<'a> {
             rows.iter_mut().for_each(|row| row.relations_at = (relations_at + row.position as usize * length) as u32);
         }
         rows
-    }
-
-    fn push_tiles(&mut self, first_row: usize, length: usize) {
-        let blocks = self.stack.blocks;
-        let block_size = blocks.map_or(length, |blocks| blocks.size);
-        for start in (0..length).step_by(block_size) {
-            let first_span = self.spans.len() as u32;
-            self.spans
-                .extend(blocks.iter().flat_map(|blocks| blocks.spans(start / block_size, length)).map(Tile::span));
-            let (spans, end) = (self.spans.len() as u32 - first_span, length.min(start + block_size));
-            self.tiles.extend((start..end).step_by(self.tile_rows).map(|first| Tile {
-                first_row: (first_row + first) as u32,
-                rows: self.tile_rows.min(end - first) as u32,
-                first_span,
-                spans,
-            }));
-        }
     }
 
     /// The bucket that this batch falls in. No buffer may have more than `max_rows` rows.

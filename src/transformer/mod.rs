@@ -12,6 +12,7 @@ mod load;
 mod load_attention;
 mod runner;
 mod tables;
+pub mod tiles;
 mod upload;
 
 use std::sync::Arc;

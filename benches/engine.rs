@@ -1,0 +1,5 @@
+//! `headwise-bench`, for `cargo bench`.
+
+fn main() -> std::process::ExitCode {
+    headwise::harness::bench::main()
+}

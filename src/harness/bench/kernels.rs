@@ -1,0 +1,151 @@
+//! The suites that time kernels alone.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+
+use super::Bench;
+use crate::Precision;
+use crate::harness::kernels::{AttentionCase, Case, Finish, LinearCase, Operation, Pattern, RowwiseCase, Trial};
+use crate::kernels::Activation;
+
+/// Checks, times and reports a case. Returns its seconds, if it was asked for.
+fn measure(bench: &Bench<'_>, name: &str, case: &dyn Case) -> Result<Option<f64>> {
+    if !bench.wants(name) {
+        return Ok(None);
+    }
+    let gpu = &bench.device.0;
+    let trial = Trial::new(gpu, gpu.capabilities, bench.arguments.precision == Precision::Auto, case)?;
+    trial.check()?.map_err(|difference| anyhow!("{name} is wrong on the {} path: {difference}", gpu.info.kernels))?;
+    let seconds = trial.time(Duration::from_secs(3))?.as_secs_f64();
+    let figures = [
+        ("microseconds", seconds * 1e6, "µs"),
+        ("tflops", trial.flops as f64 / seconds / 1e12, "TFLOP/s"),
+        ("gigabytes_per_second", trial.bytes as f64 / seconds / 1e9, "GB/s"),
+        ("megabytes", trial.memory()? as f64 / 1e6, "MB"),
+    ];
+    bench.report(name, &figures)?;
+    Ok(Some(seconds))
+}
+
+fn product(rows: usize, outputs: usize, inputs: usize) -> LinearCase {
+    LinearCase { rows, inputs, outputs, norm: None, finish: Finish::Store(Activation::Identity) }
+}
+
+fn twelve_heads(sequences: usize, length: usize) -> AttentionCase {
+    let lengths = vec![length; sequences];
+    AttentionCase {
+        lengths,
+        heads: 12,
+        key_heads: 12,
+        head_size: 64,
+        causal: false,
+        decoding: false,
+        pattern: Pattern::Full,
+    }
+}
+
+fn decoding(sequences: usize, length: usize) -> AttentionCase {
+    AttentionCase { causal: true, decoding: true, ..twelve_heads(sequences, length) }
+}
+
+pub(super) fn kernels(bench: &Bench<'_>) -> Result<()> {
+    let many = bench.size(4096, 256);
+    let square = bench.size([4096; 3], [512; 3]);
+    for [rows, outputs, inputs] in
+        [[1, 768, 768], [1, 4096, 4096], [4, 2304, 768], [128, 2304, 768], [128, 768, 3072], [many, 2304, 768], square]
+    {
+        measure(bench, &format!("product {rows}x{outputs}x{inputs}"), &product(rows, outputs, inputs))?;
+    }
+    for rows in [1, bench.size(4096, 64)] {
+        let fused = [
+            ("norm+qkv+rotary", 768, 768, Some(false), Finish::Heads),
+            ("norm+up+gelu", 3072, 768, Some(false), Finish::Store(Activation::Gelu)),
+            ("rms+gate+silu", 1536, 576, Some(true), Finish::Gate(Activation::Silu)),
+            ("down+residual", 768, 3072, None, Finish::Add),
+        ];
+        for (name, outputs, inputs, norm, finish) in fused {
+            measure(
+                bench,
+                &format!("{name} {rows}x{outputs}x{inputs}"),
+                &LinearCase { rows, inputs, outputs, norm, finish },
+            )?;
+        }
+    }
+    for (sequences, length) in bench.size([(32, 128), (8, 512), (1, 4096)], [(8, 32), (2, 128), (1, 512)]) {
+        measure(bench, &format!("attention {sequences}x{length}"), &twelve_heads(sequences, length))?;
+    }
+    let long = bench.size(4096, 512);
+    measure(bench, &format!("attention causal 1x{long}"), &AttentionCase { causal: true, ..twelve_heads(1, long) })?;
+    for (sequences, length) in [(1, 128), (1, 4096), (32, 128)] {
+        measure(bench, &format!("attention decoding {sequences}x{length}"), &decoding(sequences, length))?;
+    }
+    let by_width = [Operation::LayerNorm, Operation::RmsNorm, Operation::Embed, Operation::Pool]
+        .map(|operation| (operation, many, 768));
+    let by_vocabulary = [Operation::Softmax, Operation::LogSoftmax].map(|operation| (operation, many / 32, 50257));
+    for (operation, rows, width) in by_width.into_iter().chain(by_vocabulary) {
+        measure(
+            bench,
+            &format!("{operation:?} {rows}x{width}").to_lowercase(),
+            &RowwiseCase { operation, rows, width },
+        )?;
+    }
+    Ok(())
+}
+
+/// Times growing sizes, and reports the worst ratio of a smaller size's time to a larger one's.
+fn series<C: Case>(
+    bench: &Bench<'_>,
+    name: &str,
+    sizes: impl IntoIterator<Item = usize>,
+    case: impl Fn(usize) -> C,
+) -> Result<()> {
+    let (mut slowest, mut cliff) = (0.0f64, 0.0f64);
+    for size in sizes {
+        let Some(seconds) = measure(bench, &format!("{name} {size}"), &case(size))? else { continue };
+        slowest = slowest.max(seconds);
+        cliff = cliff.max(1.0 - seconds / slowest);
+    }
+    if slowest == 0.0 {
+        Ok(())
+    } else {
+        bench.report(name, &[("cliff_percent", cliff * 100.0, "% less time for more work, at worst")])
+    }
+}
+
+/// Each power of two up to `limit`, and one more than it, where the kernels change.
+fn edges(from: usize, limit: usize) -> Vec<usize> {
+    let mut sizes: Vec<_> = (from.ilog2()..=limit.ilog2()).flat_map(|power| [1 << power, (1 << power) + 1]).collect();
+    sizes.dedup();
+    sizes.pop();
+    sizes
+}
+
+pub(super) fn sweep(bench: &Bench<'_>) -> Result<()> {
+    let rows = edges(1, bench.size(16384, 256));
+    series(bench, "product 768x768, rows", rows.clone(), |rows| product(rows, 768, 768))?;
+    series(bench, "product 333x1111, rows", rows, |rows| product(rows, 333, 1111))?;
+    series(bench, "attention 2x256, head size", [32, 48, 64, 80, 96, 128], |head_size| AttentionCase {
+        head_size,
+        ..twelve_heads(2, 256)
+    })?;
+    series(bench, "attention, length", edges(16, bench.size(8192, 512)), |length| twelve_heads(1, length))?;
+    series(bench, "decoding, context", edges(16, 8192), |length| decoding(1, length))?;
+    series(bench, "decoding at 100, batch", edges(1, 128), |sequences| decoding(sequences, 100))
+}
+
+pub(super) fn attention(bench: &Bench<'_>) -> Result<()> {
+    let patterns = [
+        ("full", Pattern::Full),
+        ("shaw", Pattern::Shaw { reach: 16 }),
+        ("window", Pattern::Window(256)),
+        ("linformer", Pattern::Linformer { slots: 256 }),
+        ("bigbird", Pattern::Blocks { size: 64 }),
+    ];
+    for length in (9..=bench.size(14, 11)).map(|power| 1 << power) {
+        for (name, pattern) in patterns {
+            measure(bench, &format!("{name} {length}"), &AttentionCase { pattern, ..twelve_heads(1, length) })?;
+        }
+    }
+    Ok(())
+}
