@@ -73,9 +73,6 @@ fn plus(a: f32, b: f32) -> f32 {
 @compute @workgroup_size({{ THREADS }})
 fn main(invocation: Invocation) {
     me = invocation;
-    if block() >= count {
-        return;
-    }
     let tile = tiles[block()];
     let leader = rows[tile.x];
     // Numbered by lane, so that a team lies within one subgroup.

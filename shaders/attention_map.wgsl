@@ -8,7 +8,7 @@
 @compute @workgroup_size({{ THREADS }})
 fn main(invocation: Invocation) {
     me = invocation;
-    if block() >= count || me.index >= tiles[block()].y {
+    if me.index >= tiles[block()].y {
         return;
     }
     let tile = tiles[block()];

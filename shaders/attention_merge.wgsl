@@ -9,7 +9,7 @@
 fn main(invocation: Invocation) {
     me = invocation;
     let eight = me.group.x * {{ THREADS }}u + me.index;
-    if block() >= count || eight >= params.heads * params.pieces {
+    if eight >= params.heads * params.pieces {
         return;
     }
     let at = block() * params.heads * params.pieces + eight;

@@ -22,9 +22,6 @@ var<workgroup> team_sums: array<Eight, THREADS>;
 @compute @workgroup_size(THREADS)
 fn main(invocation: Invocation) {
     me = invocation;
-    if block() >= count {
-        return;
-    }
     let split = me.group.x % params.splits;
     let query = open_query(block(), me.group.x / params.splits);
     let range = visible_keys(query.row, 0u);

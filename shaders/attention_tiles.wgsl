@@ -8,9 +8,6 @@
 @compute @workgroup_size({{ THREADS }})
 fn main(invocation: Invocation) {
     me = invocation;
-    if block() >= count {
-        return;
-    }
     let tile = tiles[block()];
     let leader = rows[tile.x];
     let head = me.group.x;

@@ -16,9 +16,6 @@
 @compute @workgroup_size({{ THREADS }})
 fn main(invocation: Invocation) {
     me = invocation;
-    if block() >= count {
-        return;
-    }
     let row = rows[block()];
     // Wraps around for a token of an earlier part.
     let token = row.token - params.first_token;

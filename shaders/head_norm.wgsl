@@ -12,7 +12,7 @@ const HEAD_QUADS = {{ HEAD_QUADS }}u;
 fn main(invocation: Invocation) {
     me = invocation;
     let first = (me.group.x * {{ THREADS }}u + me.index) * HEAD_QUADS;
-    if block() >= count || first >= params.quads {
+    if first >= params.quads {
         return;
     }
     let at = block() * params.quads;

@@ -41,9 +41,6 @@ fn main(invocation: Invocation) {
     me = invocation;
     let first_row = block() * {{ TILE }}u;
     let first_column = me.group.x * {{ TILE }}u;
-    if first_row >= count {
-        return;
-    }
     // If the driver chose narrower subgroups than it could, the extra ones repeat the work of the first four.
     let quarter = me.subgroup % 4u;
     let down = quarter / 2u * {{ QUARTER }}u;

@@ -12,9 +12,6 @@
 fn main(invocation: Invocation) {
     me = invocation;
     let first_row = block() * {{ ROWS }}u;
-    if first_row >= count {
-        return;
-    }
     open_rows(first_row);
     let quad = me.group.x * {{ THREADS }}u + me.index;
     let weights_at = min(quad, params.quads - 1u) * 4u * EIGHTS;

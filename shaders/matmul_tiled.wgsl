@@ -31,9 +31,6 @@ fn main(invocation: Invocation) {
     me = invocation;
     let first_row = block() * {{ TILE_ROWS }}u;
     let first_column = me.group.x * {{ TILE_COLUMNS }}u;
-    if first_row >= count {
-        return;
-    }
     let across = me.index % 16u;
     let down = me.index / 16u;
 

@@ -9,9 +9,6 @@
 @compute @workgroup_size({{ THREADS }})
 fn main(invocation: Invocation) {
     me = invocation;
-    if block() >= count {
-        return;
-    }
     open_rows(block());
     for (var eight = me.index; eight < EIGHTS; eight += {{ THREADS }}u) {
         out[block() * EIGHTS + eight] = to_{{ output }}8(read_input(sources[0], eight) * params.output_scale);

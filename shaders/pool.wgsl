@@ -16,7 +16,7 @@ struct Pick {
 fn main(invocation: Invocation) {
     me = invocation;
     let eight = me.group.x * {{ THREADS }}u + me.index;
-    if block() >= count || eight >= params.eights {
+    if eight >= params.eights {
         return;
     }
     let pick = picks[block()];

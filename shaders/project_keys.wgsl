@@ -18,9 +18,6 @@ fn main(invocation: Invocation) {
     let columns = slot_eights / {{ PIECES_AT_ONCE }}u;
     let eight = me.group.x % columns * {{ PIECES_AT_ONCE }}u;
     let quad = me.group.x / columns * {{ THREADS }}u + me.index;
-    if block() >= count {
-        return;
-    }
     let sequence = sequences[block()];
     let head = eight / params.pieces;
     let mixes_at = head % params.heads * params.head_stride + min(quad, params.quads - 1u);

@@ -17,9 +17,6 @@ fn logits(quad: u32) -> vec4f {
 @compute @workgroup_size({{ THREADS }})
 fn main(invocation: Invocation) {
     me = invocation;
-    if block() >= count {
-        return;
-    }
     var own = LogSum(LOWEST, 0.0);
     for (var quad = me.index; quad < params.quads; quad += {{ THREADS }}u) {
         own = log_sum_add(own, logits(quad));

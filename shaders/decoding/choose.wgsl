@@ -43,9 +43,6 @@ fn advance(search: Search, done: bool) {
 @compute @workgroup_size(THREADS)
 fn main(invocation: Invocation) {
     me = invocation;
-    if block() >= count {
-        return;
-    }
     let search = open_search(searches[block()].x);
     let row = searches[block()].y;
     // Everyone has read the search before anyone changes it.

@@ -76,9 +76,6 @@ fn penalised(search: Search, values: vec4f) -> vec4f {
 @compute @workgroup_size(THREADS)
 fn main(invocation: Invocation) {
     me = invocation;
-    if block() >= count {
-        return;
-    }
     let search = open_search(beams[block()].x);
     for (var word = me.index; word < 2u * BANNED; word += THREADS) {
         atomicStore(&marks[word], 0u);

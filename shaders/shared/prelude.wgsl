@@ -2,10 +2,9 @@
 
 // The scalars that the launcher names with `integer` and `float`.
 struct Params {
+    first_block: u32,
 #for name, type in params
     {{ name }}: {{ type }},
-#else
-    unused: u32,
 #endfor
 }
 
@@ -26,9 +25,9 @@ struct Invocation {
 
 var<private> me: Invocation;
 
-// This workgroup's place along `count`. It spills into z, since an axis ends at 65,535, and may lie past the end.
+// This workgroup's place along `count`. The scheduler cuts a long dispatch into several.
 fn block() -> u32 {
-    return me.group.z * 32768u + me.group.y;
+    return params.first_block + me.group.y;
 }
 
 // Stands for minus infinity, which Metal's fast math does not keep.

@@ -70,6 +70,11 @@ impl Tensors {
         self.stored.contains_key(name)
     }
 
+    /// Whether [`Self::get`] has something under this name, stored or made up.
+    pub fn offers(&self, name: &str) -> bool {
+        self.random || self.has(name)
+    }
+
     /// The first of `names` that is stored. Failing that the first, so that reading it reports it.
     pub fn first_of(&self, names: &[impl AsRef<str>]) -> String {
         names.iter().find(|name| self.has(name.as_ref())).unwrap_or(&names[0]).as_ref().to_owned()

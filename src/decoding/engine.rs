@@ -25,10 +25,22 @@ pub struct Engine {
     /// Submitted steps, with the id and beams of each search in them.
     in_flight: VecDeque<(Pending, Vec<(u64, usize)>)>,
     admitted: u64,
-    /// These two shrink when the GPU runs out of memory.
-    max_rows: usize,
-    token_budget: usize,
+    /// Shrink when the GPU runs out of memory, until the engine is next idle.
+    limits: Limits,
     memory: Memory,
+}
+
+#[derive(Clone, Copy)]
+struct Limits {
+    rows: usize,
+    tokens: usize,
+}
+
+impl Limits {
+    fn new(model: &Transformer) -> Self {
+        let tokens = model.token_budget();
+        Self { rows: MAX_ROWS.min(model.max_result_rows()).min(tokens), tokens }
+    }
 }
 
 /// All that the engine holds on the GPU.
@@ -78,8 +90,7 @@ impl Engine {
             running: Vec::new(),
             in_flight: VecDeque::new(),
             admitted: 0,
-            max_rows: MAX_ROWS.min(model.max_result_rows()).min(model.token_budget()),
-            token_budget: model.token_budget(),
+            limits: Limits::new(&model),
             memory: Memory::new(&model),
             model,
         }
@@ -90,6 +101,9 @@ impl Engine {
     }
 
     pub fn add(&mut self, request: Request) {
+        if self.is_idle() {
+            self.limits = Limits::new(&self.model);
+        }
         match self.max_length(&request) {
             Ok(max_length) => self.waiting.push_back(Search { tokens: request.prompt.clone(), request, max_length }),
             Err(error) => request.listener.done(Err(error)),
@@ -141,15 +155,15 @@ impl Engine {
     fn admit(&mut self) {
         let mut rows: usize = self.running.iter().map(|running| running.search.beams()).sum();
         // Encoding one source at a time would cost as much as the steps, so a long queue waits for several places.
-        let room = self.max_rows.saturating_sub(rows);
-        if room < self.max_rows / 4 && self.waiting.iter().take(room + 1).map(Search::beams).sum::<usize>() > room {
+        let room = self.limits.rows.saturating_sub(rows);
+        if room < self.limits.rows / 4 && self.waiting.iter().take(room + 1).map(Search::beams).sum::<usize>() > room {
             return;
         }
         let mut reserved = self.reserved();
         while let Some(search) = self.waiting.pop_front() {
             rows += search.beams();
             reserved = [0, 1].map(|kind| reserved[kind] + search.reservation()[kind]);
-            let fits = rows <= self.max_rows
+            let fits = rows <= self.limits.rows
                 && self.memory.caches.iter().zip(reserved).all(|(cache, slots)| slots <= cache.shared_limit());
             if !fits && !self.running.is_empty() {
                 self.waiting.push_front(search);
@@ -187,7 +201,7 @@ impl Engine {
         let changes = std::mem::take(&mut state.changes);
         let state = state.buffer.as_ref().expect("the state has grown");
         let submission = Submission::new(gpu)?;
-        let mut passes = Passes { model, plans, pool, caches, state, token_budget: self.token_budget, submission };
+        let mut passes = Passes { model, plans, pool, caches, state, token_budget: self.limits.tokens, submission };
         passes.patch(&changes)?;
         passes.encode(&self.running[established..])?;
         passes.prefill(&self.running[established..])?;
@@ -235,10 +249,12 @@ impl Engine {
     fn recover(&mut self, error: &Error) {
         self.in_flight.clear();
         self.memory = Memory::new(&self.model);
+        // The driver gets memory back only once the work that used it is done. A failure here shows in the next turn.
+        let _ = self.model.gpu.wait(None);
         let searches: Vec<_> = self.running.drain(..).map(|running| running.search).collect();
-        if matches!(error, Error::OutOfMemory(_)) && (searches.len() > 1 || self.token_budget > 64) {
-            self.max_rows = (searches.iter().map(Search::beams).sum::<usize>() / 2).max(1);
-            self.token_budget = (self.token_budget / 2).max(1);
+        if matches!(error, Error::OutOfMemory(_)) && (searches.len() > 1 || self.limits.tokens > 64) {
+            self.limits.rows = (searches.iter().map(Search::beams).sum::<usize>() / 2).max(1);
+            self.limits.tokens = (self.limits.tokens / 2).max(1);
             searches.into_iter().rev().for_each(|search| self.waiting.push_front(search));
         } else {
             searches.into_iter().for_each(|search| search.request.listener.done(Err(error.clone())));

@@ -62,8 +62,10 @@ pub struct DeviceOptions {
     pub max_binding: Option<u64>,
     /// Fails with [`Error::OutOfMemory`] rather than hold more bytes than this.
     pub memory_limit: Option<u64>,
-    /// Keeps the shaders' bounds checks and fills new working memory with NaN. Slower; for finding faults.
+    /// Keeps the shaders' bounds checks. Slower; for finding faults.
     pub checked: bool,
+    /// Fills new working memory with NaN, so that a read of what was never written shows.
+    pub poisoned: bool,
 }
 
 /// An adapter.

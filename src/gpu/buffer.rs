@@ -70,7 +70,7 @@ impl Gpu {
     /// Working memory, which kernels must write before they read it.
     pub fn scratch(&self, bytes: usize) -> Result<Buffer> {
         let buffer = self.buffer(bytes)?;
-        if self.checked {
+        if self.poisoned {
             // All ones is NaN as f32 and as f16.
             self.upload(&buffer, 0, &vec![u8::MAX; buffer.size()])?;
         }

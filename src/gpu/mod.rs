@@ -28,6 +28,7 @@ pub struct Gpu {
     /// Time per kernel, while someone asks for it.
     pub profile: Mutex<Option<HashMap<String, KernelTime>>>,
     checked: bool,
+    poisoned: bool,
     memory_limit: Option<u64>,
     lost: Arc<OnceLock<String>>,
     pipelines: Mutex<HashMap<Variant, Arc<Pipeline>>>,
@@ -60,6 +61,7 @@ impl Gpu {
             statistics: Arc::default(),
             profile: Mutex::default(),
             checked: options.checked,
+            poisoned: options.poisoned,
             memory_limit: options.memory_limit,
             lost,
             pipelines: Mutex::default(),
@@ -77,6 +79,10 @@ impl Gpu {
         let [invalid, internal, memory] = [Validation, Internal, OutOfMemory].map(|f| self.device.push_error_scope(f));
         let result = catch_unwind(AssertUnwindSafe(calls));
         let [memory, internal, invalid] = [memory, internal, invalid].map(|scope| pollster::block_on(scope.pop()));
+        if invalid.is_some() || internal.is_some() {
+            // A lost device fails calls as if they were invalid, and says so only when it is polled.
+            let _ = catch_unwind(AssertUnwindSafe(|| self.device.poll(wgpu::PollType::wait_indefinitely())));
+        }
         if let Some(reason) = self.lost.get() {
             return Err(Error::DeviceLost(reason.clone()));
         }

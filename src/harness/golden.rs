@@ -45,11 +45,12 @@ pub struct Setup {
 
 impl Setup {
     /// Every kernel path of an adapter in `auto`, its fastest in `f32`, and WebGPU's default limits with all checks on.
+    /// In each, working memory starts as NaN.
     pub fn all(device: &DeviceOptions) -> Result<Vec<Self>> {
         let paths = Device::open(&DeviceOptions { kernels: None, ..device.clone() })?.info().available_kernels.clone();
         let on = |path, precision| Self {
             name: format!("{path}/{precision}"),
-            device: DeviceOptions { kernels: Some(path), ..device.clone() },
+            device: DeviceOptions { kernels: Some(path), poisoned: true, ..device.clone() },
             precision,
         };
         let mut setups: Vec<_> = paths.iter().map(|&path| on(path, Precision::Auto)).collect();

@@ -30,6 +30,8 @@ impl Tile {
 pub struct Tiles {
     pub count: Count,
     pub list: Memory,
+    /// No sequence, and no source of one, has more keys.
+    pub keys: usize,
 }
 
 #[derive(Clone)]
@@ -136,10 +138,14 @@ impl Attention<'_> {
 
     fn tiled(&self, plan: &Recorder, shader: &'static str, tiles: &Tiles) -> Dispatch {
         let rows = Tile::max_rows(&plan.capabilities);
+        let keys = match self.visibility {
+            Visibility { window: Some(window), .. } => tiles.keys.min(2 * window + rows),
+            Visibility { sparse: true, .. } => tiles.keys.min(1024),
+            Visibility { .. } => tiles.keys,
+        };
         self.bind(Dispatch::new(shader, tiles.count))
             .grid(self.heads, 1)
-            // As if the batch were one sequence; a guess that is too high only costs a submission.
-            .flops_per_item(4 * rows * self.queries.width * self.queries.rows.capacity)
+            .flops_per_item(4 * rows * self.queries.width * keys)
             .constant("THREADS", rows)
             .constant("sparse", self.visibility.sparse)
             .read("tiles", &tiles.list)

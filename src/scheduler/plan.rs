@@ -1,15 +1,17 @@
 //! A recording made ready to run.
 
 use std::num::NonZeroU64;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::pool::Pool;
-use super::recorder::{BINDING_ALIGNMENT, Count, Input, Memory, Recorder};
+use super::recorder::{BINDING_ALIGNMENT, Count, Dispatch, Input, Memory, Recorder};
 use crate::error::{Result, ensure};
 use crate::gpu::{Buffer, Gpu, Pipeline};
 
-/// The most workgroups along y; the rest go along z. `block()` in `shared/prelude.wgsl` undoes this.
-const GRID_HEIGHT: usize = 32768;
+/// A fifth of a second on a GPU of 1 TFLOP/s. Drivers reset a GPU whose submission runs for seconds.
+pub(super) const FLOPS_PER_SUBMISSION: f64 = 2e11;
+const GRID_AXIS: usize = 65535;
 
 pub struct Plan {
     pub(super) steps: Vec<Step>,
@@ -22,20 +24,43 @@ pub struct Plan {
     scratch: Vec<Option<Buffer>>,
 }
 
+/// A dispatch, or if it is too long for a grid or a submission, a slice of it.
 pub(super) struct Step {
     pub label: String,
-    pub pipeline: Arc<Pipeline>,
-    pub bindings: wgpu::BindGroup,
-    pub count: Count,
-    pub flops_per_item: f64,
+    pipeline: Arc<Pipeline>,
+    bindings: wgpu::BindGroup,
+    count: Count,
+    blocks: Range<usize>,
+    flops_per_block: f64,
     across: usize,
     per_group: usize,
 }
 
 impl Step {
-    pub fn grid(&self, count: usize) -> [u32; 3] {
-        let blocks = count.div_ceil(self.per_group);
-        [self.across, blocks.min(GRID_HEIGHT), blocks.div_ceil(GRID_HEIGHT)].map(|size| size as u32)
+    /// The workgroups along y that this run needs.
+    pub fn live_blocks(&self, feed: &Feed) -> usize {
+        feed.value_of(self.count).div_ceil(self.per_group).min(self.blocks.end).saturating_sub(self.blocks.start)
+    }
+
+    pub fn flops(&self, feed: &Feed) -> f64 {
+        self.live_blocks(feed) as f64 * self.flops_per_block
+    }
+
+    pub fn encode(&self, pass: &mut wgpu::ComputePass<'_>, feed: &Feed) {
+        pass.set_pipeline(&self.pipeline.raw);
+        pass.set_bind_group(0, &self.bindings, &[]);
+        pass.dispatch_workgroups(self.across as u32, self.live_blocks(feed) as u32, 1);
+    }
+}
+
+impl Dispatch {
+    fn flops_per_block(&self) -> f64 {
+        self.flops_per_item * self.per_group.min(self.count.capacity) as f64
+    }
+
+    fn slices(&self) -> impl Iterator<Item = Range<usize>> {
+        let size = ((FLOPS_PER_SUBMISSION / self.flops_per_block()) as usize).clamp(1, GRID_AXIS);
+        (0..self.count.capacity.div_ceil(self.per_group)).step_by(size).map(move |first| first..first + size)
     }
 }
 
@@ -43,26 +68,30 @@ impl Plan {
     pub fn build(gpu: &Gpu, pool: &mut Pool, recorder: Recorder) -> Result<Self> {
         let scratch = pool.assign(gpu, &recorder)?;
         let pipelines = gpu.pipelines(&recorder.dispatches.iter().map(|step| &step.variant).collect::<Vec<_>>())?;
-        let mut params = vec![0; recorder.dispatches.len() * BINDING_ALIGNMENT / 4];
-        for (slot, dispatch) in params.chunks_mut(BINDING_ALIGNMENT / 4).zip(&recorder.dispatches) {
-            slot[..dispatch.params.len()].copy_from_slice(&dispatch.params);
+        let compiled = recorder.dispatches.iter().zip(&pipelines);
+        let slices: Vec<_> = compiled.flat_map(|pair| pair.0.slices().map(move |blocks| (pair, blocks))).collect();
+        let mut params = vec![0; slices.len() * BINDING_ALIGNMENT / 4];
+        for (slot, ((dispatch, _), blocks)) in params.chunks_mut(BINDING_ALIGNMENT / 4).zip(&slices) {
+            slot[0] = blocks.start as u32;
+            slot[1..=dispatch.params.len()].copy_from_slice(&dispatch.params);
         }
         let inputs = gpu.input_buffer(recorder.input_bytes + params.len() * 4)?;
         gpu.write(&inputs, recorder.input_bytes, bytemuck::cast_slice(&params))?;
 
         let mut plan = Self { steps: Vec::new(), inputs, fed: Vec::new(), last_run: None, scratch };
-        for (index, (dispatch, pipeline)) in recorder.dispatches.into_iter().zip(pipelines).enumerate() {
-            ensure!(dispatch.across <= 65535, Unsupported, "{} is too wide for one dispatch", dispatch.label);
+        for (index, ((dispatch, pipeline), blocks)) in slices.into_iter().enumerate() {
+            ensure!(dispatch.across <= GRID_AXIS, Unsupported, "{} is too wide for one dispatch", dispatch.label);
             let offset = recorder.input_bytes + index * BINDING_ALIGNMENT;
             let params = Memory::Input(Input { offset, bytes: BINDING_ALIGNMENT });
             let buffers = [&params].into_iter().chain(&dispatch.memory).map(|memory| plan.binding(memory));
-            let bindings = gpu.bind_group(&pipeline, buffers)?;
+            let bindings = gpu.bind_group(pipeline, buffers)?;
             plan.steps.push(Step {
-                label: dispatch.label,
-                pipeline,
+                label: dispatch.label.clone(),
+                pipeline: Arc::clone(pipeline),
                 bindings,
                 count: dispatch.count,
-                flops_per_item: dispatch.flops_per_item,
+                blocks,
+                flops_per_block: dispatch.flops_per_block(),
                 across: dispatch.across,
                 per_group: dispatch.per_group,
             });
@@ -105,7 +134,7 @@ impl Feed {
         self.set(count.input, &[value as u32]);
     }
 
-    pub(super) fn value_of(&self, count: Count) -> usize {
+    fn value_of(&self, count: Count) -> usize {
         bytemuck::pod_read_unaligned::<u32>(&self.0[count.input.offset..][..4]) as usize
     }
 }

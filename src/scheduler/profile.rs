@@ -6,7 +6,7 @@ use super::plan::{Feed, Step};
 use crate::error::Result;
 use crate::gpu::{Gpu, lock};
 
-pub(super) fn run(gpu: &Gpu, steps: &[Step], feed: &Feed) -> Result<()> {
+pub(super) fn run(gpu: &Gpu, steps: &[&Step], feed: &Feed) -> Result<()> {
     for steps in steps.chunks(wgpu::QUERY_SET_MAX_QUERIES as usize / 2) {
         let stamps = timestamps(gpu, steps, feed)?;
         let period = f64::from(gpu.queue.get_timestamp_period());
@@ -22,7 +22,7 @@ pub(super) fn run(gpu: &Gpu, steps: &[Step], feed: &Feed) -> Result<()> {
     Ok(())
 }
 
-fn timestamps(gpu: &Gpu, steps: &[Step], feed: &Feed) -> Result<Vec<u64>> {
+fn timestamps(gpu: &Gpu, steps: &[&Step], feed: &Feed) -> Result<Vec<u64>> {
     let count = steps.len() as u32 * 2;
     let bytes = count as usize * size_of::<u64>();
     let resolved = gpu.query_buffer(bytes)?;

@@ -3,14 +3,11 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use super::plan::{Feed, Plan};
+use super::plan::{FLOPS_PER_SUBMISSION, Feed, Plan};
 use super::profile;
 use super::recorder::Memory;
 use crate::error::{Result, error};
 use crate::gpu::{Buffer, Gpu, Readback, lock};
-
-/// A fifth of a second on a GPU of 1 TFLOP/s. Drivers reset a GPU whose submission runs for seconds.
-const FLOPS_PER_SUBMISSION: f64 = 2e11;
 
 static COMMAND_BUFFERS: AtomicU64 = AtomicU64::new(0);
 
@@ -37,12 +34,13 @@ impl<'a> Submission<'a> {
             self.gpu.write(&plan.inputs, 0, &feed.0)?;
             plan.fed.clone_from(&feed.0);
         }
-        self.gpu.count(|statistics| statistics.dispatches += plan.steps.len() as u64);
+        let steps: Vec<_> = plan.steps.iter().filter(|step| step.live_blocks(&feed) > 0).collect();
+        self.gpu.count(|statistics| statistics.dispatches += steps.len() as u64);
         if lock(&self.gpu.profile).is_some() {
             self.flush()?;
-            return profile::run(self.gpu, &plan.steps, &feed);
+            return profile::run(self.gpu, &steps, &feed);
         }
-        let mut steps = plan.steps.iter().peekable();
+        let mut steps = steps.into_iter().peekable();
         while steps.peek().is_some() {
             if self.flops >= FLOPS_PER_SUBMISSION {
                 self.flush()?;
@@ -50,7 +48,7 @@ impl<'a> Submission<'a> {
             let started = Instant::now();
             let mut pass = self.encoder.begin_compute_pass(&Default::default());
             while let Some(step) = steps.next_if(|_| self.flops < FLOPS_PER_SUBMISSION) {
-                self.flops += step.flops_per_item * feed.value_of(step.count) as f64;
+                self.flops += step.flops(&feed);
                 step.encode(&mut pass, &feed);
             }
             drop(pass);
@@ -88,15 +86,6 @@ impl<'a> Submission<'a> {
     }
 }
 
-impl super::plan::Step {
-    pub(super) fn encode(&self, pass: &mut wgpu::ComputePass<'_>, feed: &Feed) {
-        let [x, y, z] = self.grid(feed.value_of(self.count));
-        pass.set_pipeline(&self.pipeline.raw);
-        pass.set_bind_group(0, &self.bindings, &[]);
-        pass.dispatch_workgroups(x, y, z);
-    }
-}
-
 /// Work that the GPU has been given.
 pub struct Pending {
     index: wgpu::SubmissionIndex,
@@ -122,21 +111,21 @@ mod tests {
     #[test]
     fn long_work_is_cut_into_several_submissions() {
         let gpu = &crate::Device::open(&Default::default()).unwrap().0;
-        let state = gpu.buffer(4).unwrap();
+        let state = gpu.buffer(4000).unwrap();
         let mut recorder = Recorder::new(gpu.capabilities);
-        let (count, changes) = (recorder.count(1), recorder.input::<[u32; 2]>(1));
+        let (count, changes) = (recorder.count(1024), recorder.input::<[u32; 2]>(1024));
         kernels::patch(&mut recorder, count, &changes.into(), &state);
-        recorder.dispatches = vec![recorder.dispatches[0].clone().flops_per_item(FLOPS_PER_SUBMISSION as usize / 2); 7];
+        recorder.dispatches[0] = recorder.dispatches[0].clone().flops_per_item(FLOPS_PER_SUBMISSION as usize / 256);
         let mut plan = Plan::build(gpu, &mut Pool::default(), recorder).unwrap();
         let mut feed = Feed::default();
-        feed.count(count, 1);
-        feed.set(changes, &[[0u32, 42]]);
+        feed.count(count, 700);
+        feed.set(changes, &(0..700u32).map(|address| [address; 2]).collect::<Vec<_>>());
 
         let before = lock(&gpu.statistics).submissions;
         let mut submission = Submission::new(gpu).unwrap();
         submission.run(&mut plan, feed).unwrap();
-        submission.read(&plan, &(&state).into(), 4).unwrap();
-        assert_eq!(submission.submit().unwrap().wait::<u32>(gpu).unwrap(), [[42]]);
-        assert_eq!(lock(&gpu.statistics).submissions - before, 4);
+        submission.read(&plan, &(&state).into(), 2800).unwrap();
+        assert_eq!(submission.submit().unwrap().wait::<u32>(gpu).unwrap(), [(0..700).collect::<Vec<_>>()]);
+        assert_eq!(lock(&gpu.statistics).submissions - before, 3);
     }
 }

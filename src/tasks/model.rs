@@ -41,7 +41,7 @@ impl Model {
         let opened = Opened::new(checkpoint)?;
         let stored = |head: &Head| {
             let mut names = head.steps.iter().flat_map(|step| step.linear.bias.iter().chain([&step.linear.weight]));
-            names.all(|name| opened.tensors.has(name))
+            names.all(|name| opened.tensors.offers(name))
         };
         let head = opened.family.language_head.clone().filter(stored);
         let has_logits = head.is_some();

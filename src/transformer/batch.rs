@@ -35,6 +35,8 @@ impl Sequence {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Capacity {
     pub rows: usize,
+    /// The most keys that any row sees.
+    pub keys: usize,
     pub sequences: usize,
     pub relations: usize,
 }
@@ -62,7 +64,7 @@ pub struct Ports {
 
 impl Ports {
     pub fn declare(plan: &mut Recorder, stack: &Stack, capacity: Capacity) -> (Self, Batch) {
-        let Capacity { rows, sequences, relations } = capacity;
+        let Capacity { rows, keys, sequences, relations } = capacity;
         let spans = stack.blocks.map_or(0, |blocks| blocks.max_spans());
         let ports = Self {
             count: plan.count(rows),
@@ -71,7 +73,7 @@ impl Ports {
             relations: (relations > 0).then(|| plan.input::<u32>(relations)),
             tiles: (plan.count(rows), plan.input::<Tile>(rows * (1 + spans))),
         };
-        let queries = Queries::Tiled(Tiles { count: ports.tiles.0, list: ports.tiles.1.into() });
+        let queries = Queries::Tiled(Tiles { count: ports.tiles.0, list: ports.tiles.1.into(), keys });
         let batch = Batch {
             count: ports.count,
             rows: ports.rows.into(),
@@ -152,8 +154,10 @@ impl<'a> Packed<'a> {
     /// The bucket that this batch falls in. No buffer may have more than `max_rows` rows.
     pub fn capacity(&self, max_rows: usize) -> Capacity {
         let bucket = |count: usize| if count == 0 { 0 } else { count.next_power_of_two() };
+        let keys = |row: &Row| self.stack.projected_keys().unwrap_or(row.own_count.max(row.source_count) as usize);
         Capacity {
             rows: bucket(self.rows.len()).min(max_rows),
+            keys: bucket(self.rows.iter().map(keys).fold(512, usize::max)),
             sequences: self.stack.projected_keys().map_or(0, |_| bucket(self.sequences.len())),
             relations: bucket(self.relations.len()),
         }

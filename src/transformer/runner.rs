@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::forward::{Context, Pass, Taps};
 use super::{Capacity, Packed, Ports, Sequence, Transformer};
@@ -30,8 +29,6 @@ pub enum Output {
 pub struct Runner {
     pub model: Transformer,
     plans: Mutex<Plans>,
-    /// Shrinks when the GPU runs out of memory.
-    token_budget: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -88,7 +85,7 @@ impl Transformer {
 
 impl Runner {
     pub fn new(model: Transformer) -> Self {
-        Self { token_budget: model.token_budget().into(), model, plans: Mutex::default() }
+        Self { model, plans: Mutex::default() }
     }
 
     /// Calls `deliver` with the results of each job's picks, end to end. Jobs are drawn only as they are needed.
@@ -101,8 +98,9 @@ impl Runner {
         let mut jobs = jobs.fuse();
         let mut waiting = VecDeque::new();
         let mut running = None;
+        let mut budget = self.model.token_budget();
         loop {
-            let batch = self.next_batch(&mut waiting, &mut jobs)?;
+            let batch = self.next_batch(budget, &mut waiting, &mut jobs)?;
             if batch.is_empty() {
                 break;
             }
@@ -113,8 +111,9 @@ impl Runner {
                     }
                 }
                 Err(Error::OutOfMemory(_)) if batch.len() > 1 => {
-                    self.token_budget
-                        .store(batch.iter().map(|job| self.cost(job)).sum::<usize>() / 2, Ordering::Relaxed);
+                    budget = batch.iter().map(|job| self.cost(job)).sum::<usize>() / 2;
+                    // The driver gets memory back only once the work that used it is done.
+                    self.model.gpu.wait(None)?;
                     batch.into_iter().rev().for_each(|job| waiting.push_front(job));
                 }
                 Err(error) => return Err(error),
@@ -132,10 +131,10 @@ impl Runner {
 
     fn next_batch(
         &self,
+        budget: usize,
         waiting: &mut VecDeque<Job>,
         jobs: &mut impl Iterator<Item = Result<Job>>,
     ) -> Result<Vec<Job>> {
-        let budget = self.token_budget.load(Ordering::Relaxed);
         let (mut batch, mut tokens) = (Vec::<Job>::new(), 0);
         while let Some(job) = waiting.pop_front().map(Ok).or_else(|| jobs.next()).transpose()? {
             self.model.check(&job.sequence)?;

@@ -2,7 +2,7 @@
 
 use headwise::harness::golden::{self, Setup};
 
-use headwise::{Device, DeviceOptions, KernelPath, LoadOptions, Precision};
+use headwise::{DeviceOptions, KernelPath, LoadOptions, Precision};
 
 use crate::{on, paths, portability};
 
@@ -14,25 +14,25 @@ fn assert_pass<'a>(names: impl IntoIterator<Item = &'a str>, options: &LoadOptio
     portability::assert_compiled_shaders_translate(device);
 }
 
+/// Working memory starts as NaN, so a read of what was never written fails.
 fn strict(path: KernelPath) -> LoadOptions {
-    on(&crate::open(|options| (options.kernels, options.checked) = (Some(path), true)), Precision::Auto)
+    on(&crate::open(|options| (options.kernels, options.poisoned) = (Some(path), true)), Precision::Auto)
 }
 
 #[test]
 fn every_checkpoint_passes_on_the_fastest_path() {
     assert!(golden::names().len() >= 40);
-    assert_pass(golden::names(), &on(&Device::open(&DeviceOptions::default()).unwrap(), Precision::Auto));
+    assert_pass(golden::names(), &strict(paths()[0]));
 }
 
-/// Working memory starts as NaN here, so a read of what was never written fails.
 #[test]
-fn the_other_paths_pass_with_poisoned_memory() {
+fn the_other_paths_pass() {
     for &path in &paths()[1..] {
         // Between them: f16 overflow, beams, a cache, grouped heads, head norms, rotary positions and both norms.
         let names: &[_] = match path {
-            KernelPath::Cooperative => &["t5-overflow", "modernbert-mask", "bert-relative-key-query"],
-            KernelPath::Subgroup => &["qwen3", "linformer-none"],
-            _ => &["t5-overflow"],
+            KernelPath::Cooperative => &["t5-overflow", "modernbert-mask"],
+            KernelPath::Subgroup => &["qwen3"],
+            _ => &["linformer-none"],
         };
         assert_pass(names.iter().copied(), &strict(path));
     }
@@ -42,5 +42,5 @@ fn the_other_paths_pass_with_poisoned_memory() {
 fn f32_passes_within_the_default_limits_of_webgpu() {
     let setup = Setup::all(&DeviceOptions::default()).unwrap().pop().unwrap();
     assert!(setup.device.default_limits && setup.precision == Precision::F32);
-    assert_pass(["marian"], &setup.open().unwrap());
+    assert_pass(["own-shaw"], &setup.open().unwrap());
 }

@@ -11,8 +11,8 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::{open, paths, portability, seeded};
 
-pub fn checked(path: KernelPath) -> Device {
-    open(|options| (options.kernels, options.checked) = (Some(path), true))
+pub fn poisoned(path: KernelPath) -> Device {
+    open(|options| (options.kernels, options.poisoned) = (Some(path), true))
 }
 
 fn assert_right(device: &Device, capabilities: Capabilities, case: &dyn Case) {
@@ -22,7 +22,7 @@ fn assert_right(device: &Device, capabilities: Capabilities, case: &dyn Case) {
 /// Each path gets other cases, since every new shape costs a software driver a compilation.
 fn on_every_path<C: Case>(cases: u32, strategy: &impl Strategy<Value = C>) {
     for (seed, &path) in (0..).zip(paths()) {
-        let device = checked(path);
+        let device = poisoned(path);
         let mut runner = TestRunner::new(Config { rng_seed: RngSeed::Fixed(seed), ..seeded(cases) });
         let result = runner.run(&(strategy, prop::bool::weighted(0.75)), |(case, half)| {
             hooks::check(&device, hooks::capabilities(&device), half, &case).map_err(TestCaseError::fail)
@@ -108,7 +108,7 @@ pub fn product(rows: usize, outputs: usize, inputs: usize) -> LinearCase {
 #[test]
 fn the_tiles_of_large_products() {
     for &path in paths().iter().filter(|&&path| path != KernelPath::Subgroup) {
-        let device = checked(path);
+        let device = poisoned(path);
         // Long rows, many columns, and a middle and a large tile.
         for case in [product(2, 9, 4500), product(1, 8201, 20), product(130, 1601, 70), product(515, 1601, 70)] {
             assert_right(&device, hooks::capabilities(&device), &case);
@@ -120,7 +120,7 @@ fn the_tiles_of_large_products() {
 #[test]
 fn matrix_units_with_scalar_tiles_and_wide_workgroups() {
     let path = paths().iter().find(|&&path| path == KernelPath::Cooperative).unwrap_or(&paths()[0]);
-    let device = checked(*path);
+    let device = poisoned(*path);
     let mut capabilities = hooks::capabilities(&device);
     capabilities.cooperative =
         capabilities.cooperative.map(|own| Cooperative { subgroup: own.subgroup.max(32), scalar_tiles: true, ..own });
@@ -153,7 +153,7 @@ fn matrices_split_across_bindings() {
 
 #[test]
 fn more_rows_than_a_grid_axis_holds() {
-    let device = checked(KernelPath::Baseline);
+    let device = poisoned(KernelPath::Baseline);
     for operation in [Operation::LayerNorm, Operation::Embed] {
         assert_right(&device, hooks::capabilities(&device), &RowwiseCase { operation, rows: 66_000, width: 5 });
     }

@@ -5,6 +5,8 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use headwise::Device;
 use headwise::harness::golden::{self, Setup};
+use rayon::prelude::*;
+use serde_json::json;
 
 use crate::output::{json_line, notice};
 use crate::session::Session;
@@ -25,27 +27,33 @@ pub fn devices(session: &Session) -> Result<()> {
 }
 
 pub fn verify(session: &Session, filter: &str) -> Result<()> {
-    let mut out = std::io::stdout();
-    let (mut passed, mut failed) = (0, 0);
     let mut setups = Setup::all(&session.device_options())?;
     setups.retain(|setup| session.common.kernels.is_none_or(|path| setup.device.kernels == Some(path)));
-    for setup in setups {
-        let options = setup.open()?;
-        let cases = golden::names().into_iter().map(|name| (name, format!("{}/{name}", setup.name)));
-        for (name, case) in cases.filter(|(_, case)| case.contains(filter)) {
-            let error = golden::check(name, &options).err();
-            *if error.is_some() { &mut failed } else { &mut passed } += 1;
-            match error {
-                _ if session.common.json => {
-                    json_line(&mut out, &serde_json::json!({"case": case, "passed": error.is_none(), "error": error}))?
-                }
-                Some(error) => writeln!(out, "FAILED {case}: {error}")?,
-                None => writeln!(out, "ok     {case}")?,
-            }
-        }
-    }
-    ensure!(passed + failed > 0, "no case has `{filter}` in its name");
-    ensure!(failed == 0, "{failed} of {} cases failed", passed + failed);
-    notice(format_args!("all {passed} cases passed"));
+    let json = session.common.json;
+    // Compiling shaders takes most of the time, and each device compiles on one thread.
+    let outcomes: Vec<_> =
+        setups.par_iter().with_max_len(1).map(|setup| verify_setup(setup, filter, json)).collect::<Result<_>>()?;
+    let outcomes = outcomes.concat();
+    let (cases, failed) = (outcomes.len(), outcomes.iter().filter(|passed| !**passed).count());
+    ensure!(cases > 0, "no case has `{filter}` in its name");
+    ensure!(failed == 0, "{failed} of {cases} cases failed");
+    notice(format_args!("all {cases} cases passed"));
     Ok(())
+}
+
+/// Whether each case passed.
+fn verify_setup(setup: &Setup, filter: &str, json: bool) -> Result<Vec<bool>> {
+    let options = setup.open()?;
+    let run = |(name, case): (&str, String)| {
+        let error = golden::check(name, &options).err();
+        let mut out = std::io::stdout().lock();
+        match &error {
+            _ if json => json_line(&mut out, &json!({"case": case, "passed": error.is_none(), "error": error}))?,
+            Some(error) => writeln!(out, "FAILED {case}: {error}")?,
+            None => writeln!(out, "ok     {case}")?,
+        }
+        Ok(error.is_none())
+    };
+    let cases = golden::names().into_iter().map(|name| (name, format!("{}/{name}", setup.name)));
+    cases.filter(|(_, case)| case.contains(filter)).map(run).collect()
 }

@@ -128,8 +128,9 @@ impl AttentionCase {
     }
 
     fn queries(&self, trial: &mut Trial<'_>) -> Result<Queries> {
+        let keys = self.rows().iter().map(|row| row.source_count as usize).fold(1, usize::max).next_power_of_two();
         if self.decoding {
-            return Ok(Queries::Single { keys: (self.lengths.iter().max().unwrap_or(&1) * 3 / 2).next_power_of_two() });
+            return Ok(Queries::Single { keys });
         }
         let mut tiles = TileList::new(&trial.plan.capabilities, self.blocks());
         self.lengths.iter().fold(0, |first_row, &length| {
@@ -139,6 +140,7 @@ impl AttentionCase {
         Ok(Queries::Tiled(Tiles {
             count: trial.count(tiles.count()),
             list: (&trial.gpu.constant(&tiles.entries())?).into(),
+            keys,
         }))
     }
 }

@@ -1,6 +1,6 @@
 """Checks the page that `headwise attention --html` writes, in Chromium.
 
-    HEADWISE_BIN=target/release/headwise pytest tests/attention_page.py
+    HEADWISE_BIN=target/release/headwise pytest tests/test_attention_page.py
 
 Needs pytest, the playwright package, and `chromium` on PATH.
 """
