@@ -50,6 +50,9 @@ pub enum Error {
         /// Why.
         message: String,
     },
+    /// A [`Canceller`](crate::Canceller) ended the generation.
+    #[error("the generation was cancelled")]
+    Cancelled,
 }
 
 /// The result of every fallible call.

@@ -19,7 +19,7 @@
 //! | get hidden states, logits or attention maps from token ids | [`Model`] |
 //! | choose, watch or profile a GPU | [`Device`] |
 //!
-//! The cargo features `hub` (loading by id) and `cli` (the binaries) are on by default.
+//! The cargo features `hub` (loading by id), `server` (OpenAI's HTTP API) and `cli` (the binaries) are on by default.
 
 #![warn(missing_docs)]
 
@@ -34,6 +34,8 @@ mod gpu;
 pub mod harness;
 mod kernels;
 mod scheduler;
+#[cfg(feature = "server")]
+pub mod server;
 mod tasks;
 mod transformer;
 
@@ -43,8 +45,8 @@ pub use device::Device;
 pub use error::{Error, Result};
 pub use gpu::{DeviceInfo, DeviceOptions, KernelPath, KernelTime, Statistics};
 pub use tasks::{
-    Answer, Answerer, Candidate, Classification, Classifier, EmbedOptions, Embedder, Embedding, Entity, Filling,
-    GenerateOptions, Generation, Generator, LoadOptions, MaskFiller, Model, Ranking, Reranker, Score, Scorer, Stream,
-    Tagger, Task, Token,
+    Answer, Answerer, Canceller, Candidate, Classification, Classifier, EmbedOptions, Embedder, Embedding, Entity,
+    Filling, GenerateOptions, Generation, Generator, LoadOptions, MaskFiller, Model, Ranking, Reranker, Score, Scorer,
+    Stream, Tagger, Task, Token,
 };
 pub use transformer::{AttentionMaps, HiddenStates, Maps, Matrix, Precision, Sequence};

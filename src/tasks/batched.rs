@@ -111,10 +111,21 @@ impl Batched {
         texts: &[impl AsRef<str> + Sync],
         output: Output,
         prepare: impl Fn(&str) -> Result<(Vec<Job>, Note)> + Sync,
+        conclude: impl FnMut(Note, Vec<Vec<f32>>) -> T,
+    ) -> Result<Vec<T>> {
+        self.run_items(texts, output, |text| prepare(text.as_ref()), conclude)
+    }
+
+    /// As [`Self::run`], for inputs that are more than one string.
+    pub fn run_items<Item: Sync, Note: Send, T>(
+        &self,
+        texts: &[Item],
+        output: Output,
+        prepare: impl Fn(&Item) -> Result<(Vec<Job>, Note)> + Sync,
         mut conclude: impl FnMut(Note, Vec<Vec<f32>>) -> T,
     ) -> Result<Vec<T>> {
         let checked = |index: usize| {
-            let (jobs, note) = prepare(texts[index].as_ref())?;
+            let (jobs, note) = prepare(&texts[index])?;
             jobs.iter().try_for_each(|job| self.runner.model.check(&job.sequence))?;
             Ok((jobs, note))
         };

@@ -27,5 +27,5 @@ pub use loading::LoadOptions;
 pub use model::{Model, Token};
 pub use rerank::{Ranking, Reranker};
 pub use score::{Score, Scorer};
-pub use stream::{Generation, Stream};
+pub use stream::{Canceller, Generation, Stream};
 pub use tag::{Entity, Tagger};

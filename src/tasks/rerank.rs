@@ -1,5 +1,7 @@
 //! Scoring texts against a query with a cross-encoder.
 
+use tokenizers::Encoding;
+
 use super::LoadOptions;
 use super::batched::Batched;
 use super::loading::{Opened, loadable};
@@ -43,14 +45,28 @@ impl Reranker {
 
     /// A score for each text, in input order.
     pub fn rerank(&self, query: &str, texts: &[impl AsRef<str> + Sync]) -> Result<Vec<Ranking>> {
+        let query = self.0.tokenizer.encode(query)?;
+        self.score(texts, |text| Ok((query.clone(), text.as_ref())))
+    }
+
+    /// A score for each pair of a query and a text, in input order. Different queries share batches.
+    pub fn rerank_pairs(&self, pairs: &[(impl AsRef<str> + Sync, impl AsRef<str> + Sync)]) -> Result<Vec<Ranking>> {
+        self.score(pairs, |(query, text)| Ok((self.0.tokenizer.encode(query.as_ref())?, text.as_ref())))
+    }
+
+    fn score<Item: Sync>(
+        &self,
+        items: &[Item],
+        query_and_text: impl Fn(&Item) -> Result<(Encoding, &str)> + Sync,
+    ) -> Result<Vec<Ranking>> {
         let Batched { tokenizer, max_length, .. } = &self.0;
-        let query = tokenizer.encode(query)?;
-        let prepare = |text: &str| {
-            let (framed, truncated) =
-                tokenizer.fit_encoded(query.clone(), Some(tokenizer.encode(text)?), *max_length)?;
+        let prepare = |item: &Item| {
+            let (query, text) = query_and_text(item)?;
+            let (framed, truncated) = tokenizer.fit_encoded(query, Some(tokenizer.encode(text)?), *max_length)?;
             Ok((vec![self.0.whole(&framed)], truncated))
         };
-        let scores = self.0.run(texts, Output::Values, prepare, |truncated, results| (results[0][0], truncated))?;
+        let scores =
+            self.0.run_items(items, Output::Values, prepare, |truncated, results| (results[0][0], truncated))?;
         Ok(scores
             .into_iter()
             .enumerate()

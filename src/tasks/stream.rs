@@ -1,12 +1,13 @@
 //! One input's generation, as it happens.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, Weak, mpsc};
 
 use super::transcript::Transcript;
 use crate::checkpoint::Tokenizer;
 use crate::decoding::{Finish, Listener, Outcome, Worker};
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
+use crate::gpu::lock;
 
 /// What a model wrote for one input.
 #[derive(Debug, Clone, serde::Serialize)]
@@ -29,11 +30,27 @@ pub struct Generation {
 /// The pieces of one input's text, as they become certain. Dropping it cancels the generation.
 pub struct Stream {
     // Declared first, so that the requests are cancelled before the worker is waited for.
-    wanted: Arc<()>,
+    wanted: Arc<Wanted>,
     parts: VecDeque<Part>,
     whole: Result<Generation>,
     tokenizer: Arc<Tokenizer>,
     _worker: Arc<Worker>,
+}
+
+/// The requests run for as long as this holds its value.
+type Wanted = Mutex<Option<Arc<()>>>;
+
+/// Cancels a [`Stream`] that another thread is waiting on.
+#[derive(Debug, Clone)]
+pub struct Canceller(Weak<Wanted>);
+
+impl Canceller {
+    /// Frees the sequence before the next step. Unless it had ended, the stream ends with [`Error::Cancelled`].
+    pub fn cancel(&self) {
+        if let Some(wanted) = self.0.upgrade() {
+            lock(&wanted).take();
+        }
+    }
 }
 
 enum Part {
@@ -76,7 +93,7 @@ impl Stream {
             truncated: false,
         };
         Self {
-            wanted: Arc::new(()),
+            wanted: Arc::new(Mutex::new(Some(Arc::new(())))),
             parts: VecDeque::new(),
             whole: Ok(whole),
             tokenizer: Arc::clone(tokenizer),
@@ -94,7 +111,7 @@ impl Stream {
         prompt_tokens: usize,
         truncated: bool,
         stops: &[String],
-    ) -> (std::sync::Weak<()>, Box<dyn Listener>) {
+    ) -> (Weak<()>, Box<dyn Listener>) {
         let (events, receiver) = mpsc::channel();
         let transcript = Transcript::new(stops.to_vec());
         let watch = (!stops.is_empty()).then(|| (Arc::clone(&self.tokenizer), transcript.clone()));
@@ -103,7 +120,12 @@ impl Stream {
             whole.prompt_tokens += prompt_tokens;
             whole.truncated |= truncated;
         }
-        (Arc::downgrade(&self.wanted), Box::new(Relay { events, watch }))
+        (lock(&self.wanted).as_ref().map_or_else(Weak::new, Arc::downgrade), Box::new(Relay { events, watch }))
+    }
+
+    /// A way to cancel from another thread, which even a beam search heeds at once.
+    pub fn canceller(&self) -> Canceller {
+        Canceller(Arc::downgrade(&self.wanted))
     }
 
     /// Waits for one event, and returns the text that it settles. That may be none.
@@ -135,7 +157,11 @@ impl Stream {
             }
             Part::Generated(events, transcript) => (events, transcript),
         };
-        match events.recv().map_err(|_| error!(Gpu, "the decoding thread stopped"))? {
+        let broken_off = |_| match *lock(&self.wanted) {
+            Some(_) => error!(Gpu, "the decoding thread stopped"),
+            None => Error::Cancelled,
+        };
+        match events.recv().map_err(broken_off)? {
             Event::Token(id) => {
                 if decode {
                     transcript.push(&self.tokenizer, id)?;

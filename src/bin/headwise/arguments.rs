@@ -140,6 +140,11 @@ pub enum Command {
         #[arg(long, value_name = "FILE")]
         html: Option<PathBuf>,
     },
+    /// Serve OpenAI's HTTP API.
+    ///
+    /// --model is the one for completions and chat. With no model named, it serves a chat and an embedding model.
+    #[cfg(feature = "server")]
+    Serve(crate::serve::ServeArguments),
     /// List the adapters.
     Devices,
     /// Check every kernel path of an adapter against stored outputs, offline.
@@ -147,5 +152,10 @@ pub enum Command {
         /// Runs only the cases whose name contains this.
         #[arg(default_value = "", value_name = "FILTER")]
         filter: String,
+    },
+    /// Print a shell's completion script.
+    Completions {
+        /// The shell.
+        shell: clap_complete::Shell,
     },
 }

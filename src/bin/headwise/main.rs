@@ -7,6 +7,8 @@ mod generate;
 mod input;
 mod output;
 mod predict;
+#[cfg(feature = "server")]
+mod serve;
 mod session;
 mod system;
 
@@ -48,7 +50,10 @@ fn dispatch(session: &Session, command: Command) -> anyhow::Result<()> {
         Command::Attention { inputs, target, html } => {
             attention::attention(session, inputs, target.as_deref(), html.as_deref())
         }
+        #[cfg(feature = "server")]
+        Command::Serve(arguments) => serve::serve(session, arguments),
         Command::Devices => system::devices(session),
         Command::Verify { filter } => system::verify(session, &filter),
+        Command::Completions { shell } => system::completions(shell),
     }
 }

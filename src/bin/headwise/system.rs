@@ -1,11 +1,14 @@
-//! `devices` and `verify`.
+//! `devices`, `verify` and `completions`.
 
 use std::io::Write;
 
 use anyhow::{Result, ensure};
+use clap::CommandFactory;
+use clap_complete::Shell;
 use headwise::Device;
 use headwise::harness::golden::{self, Setup};
 
+use crate::arguments::Arguments;
 use crate::output::{json_line, notice};
 use crate::session::Session;
 
@@ -48,4 +51,11 @@ pub fn verify(session: &Session, filter: &str) -> Result<()> {
     ensure!(failed == 0, "{failed} of {} cases failed", passed + failed);
     notice(format_args!("all {passed} cases passed"));
     Ok(())
+}
+
+pub fn completions(shell: Shell) -> Result<()> {
+    // Into memory first, because the generator panics on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "headwise", &mut script);
+    Ok(std::io::stdout().write_all(&script)?)
 }
