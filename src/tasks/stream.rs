@@ -1,6 +1,7 @@
 //! One input's generation, as it happens.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak, mpsc};
 
 use super::transcript::Transcript;
@@ -31,6 +32,8 @@ pub struct Generation {
 pub struct Stream {
     // Declared first, so that the requests are cancelled before the worker is waited for.
     wanted: Arc<Wanted>,
+    /// Set once only the end is awaited, so that the decoding thread need not wake the reader for every token.
+    finishing: Arc<AtomicBool>,
     parts: VecDeque<Part>,
     whole: Result<Generation>,
     tokenizer: Arc<Tokenizer>,
@@ -65,13 +68,14 @@ enum Event {
 
 struct Relay {
     events: mpsc::Sender<Event>,
+    finishing: Arc<AtomicBool>,
     /// Stop strings are watched for on the decoding thread, so that where a sequence ends never depends on timing.
     watch: Option<(Arc<Tokenizer>, Transcript)>,
 }
 
 impl Listener for Relay {
     fn token(&mut self, id: u32) -> bool {
-        let unheard = self.events.send(Event::Token(id)).is_err();
+        let unheard = !self.finishing.load(Ordering::Relaxed) && self.events.send(Event::Token(id)).is_err();
         unheard
             || self.watch.as_mut().is_some_and(|(tokenizer, transcript)| transcript.push(tokenizer, id).unwrap_or(true))
     }
@@ -94,6 +98,7 @@ impl Stream {
         };
         Self {
             wanted: Arc::new(Mutex::new(Some(Arc::new(())))),
+            finishing: Arc::default(),
             parts: VecDeque::new(),
             whole: Ok(whole),
             tokenizer: Arc::clone(tokenizer),
@@ -120,7 +125,8 @@ impl Stream {
             whole.prompt_tokens += prompt_tokens;
             whole.truncated |= truncated;
         }
-        (lock(&self.wanted).as_ref().map_or_else(Weak::new, Arc::downgrade), Box::new(Relay { events, watch }))
+        let relay = Relay { events, finishing: Arc::clone(&self.finishing), watch };
+        (lock(&self.wanted).as_ref().map_or_else(Weak::new, Arc::downgrade), Box::new(relay))
     }
 
     /// A way to cancel from another thread, which even a beam search heeds at once.
@@ -136,6 +142,7 @@ impl Stream {
 
     /// Waits for the end, and returns all of it, whatever was read already.
     pub fn finish(mut self) -> Result<Generation> {
+        self.finishing.store(true, Ordering::Relaxed);
         while self.step(false).is_some() {}
         self.whole
     }
