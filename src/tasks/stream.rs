@@ -1,12 +1,14 @@
 //! One input's generation, as it happens.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, mpsc};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak, mpsc};
 
 use super::transcript::Transcript;
 use crate::checkpoint::Tokenizer;
 use crate::decoding::{Finish, Listener, Outcome, Worker};
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
+use crate::gpu::lock;
 
 /// What a model wrote for one input.
 #[derive(Debug, Clone, serde::Serialize)]
@@ -29,11 +31,29 @@ pub struct Generation {
 /// The pieces of one input's text, as they become certain. Dropping it cancels the generation.
 pub struct Stream {
     // Declared first, so that the requests are cancelled before the worker is waited for.
-    wanted: Arc<()>,
+    wanted: Arc<Wanted>,
+    /// Set once only the end is awaited, so that the decoding thread need not wake the reader for every token.
+    finishing: Arc<AtomicBool>,
     parts: VecDeque<Part>,
     whole: Result<Generation>,
     tokenizer: Arc<Tokenizer>,
     _worker: Arc<Worker>,
+}
+
+/// The requests run for as long as this holds its value.
+type Wanted = Mutex<Option<Arc<()>>>;
+
+/// Cancels a [`Stream`] that another thread is waiting on.
+#[derive(Debug, Clone)]
+pub struct Canceller(Weak<Wanted>);
+
+impl Canceller {
+    /// Frees the sequence before the next step. Unless it had ended, the stream ends with [`Error::Cancelled`].
+    pub fn cancel(&self) {
+        if let Some(wanted) = self.0.upgrade() {
+            lock(&wanted).take();
+        }
+    }
 }
 
 enum Part {
@@ -48,13 +68,14 @@ enum Event {
 
 struct Relay {
     events: mpsc::Sender<Event>,
+    finishing: Arc<AtomicBool>,
     /// Stop strings are watched for on the decoding thread, so that where a sequence ends never depends on timing.
     watch: Option<(Arc<Tokenizer>, Transcript)>,
 }
 
 impl Listener for Relay {
     fn token(&mut self, id: u32) -> bool {
-        let unheard = self.events.send(Event::Token(id)).is_err();
+        let unheard = !self.finishing.load(Ordering::Relaxed) && self.events.send(Event::Token(id)).is_err();
         unheard
             || self.watch.as_mut().is_some_and(|(tokenizer, transcript)| transcript.push(tokenizer, id).unwrap_or(true))
     }
@@ -76,7 +97,8 @@ impl Stream {
             truncated: false,
         };
         Self {
-            wanted: Arc::new(()),
+            wanted: Arc::new(Mutex::new(Some(Arc::new(())))),
+            finishing: Arc::default(),
             parts: VecDeque::new(),
             whole: Ok(whole),
             tokenizer: Arc::clone(tokenizer),
@@ -94,7 +116,7 @@ impl Stream {
         prompt_tokens: usize,
         truncated: bool,
         stops: &[String],
-    ) -> (std::sync::Weak<()>, Box<dyn Listener>) {
+    ) -> (Weak<()>, Box<dyn Listener>) {
         let (events, receiver) = mpsc::channel();
         let transcript = Transcript::new(stops.to_vec());
         let watch = (!stops.is_empty()).then(|| (Arc::clone(&self.tokenizer), transcript.clone()));
@@ -103,7 +125,13 @@ impl Stream {
             whole.prompt_tokens += prompt_tokens;
             whole.truncated |= truncated;
         }
-        (Arc::downgrade(&self.wanted), Box::new(Relay { events, watch }))
+        let relay = Relay { events, finishing: Arc::clone(&self.finishing), watch };
+        (lock(&self.wanted).as_ref().map_or_else(Weak::new, Arc::downgrade), Box::new(relay))
+    }
+
+    /// A way to cancel from another thread, which even a beam search heeds at once.
+    pub fn canceller(&self) -> Canceller {
+        Canceller(Arc::downgrade(&self.wanted))
     }
 
     /// Waits for one event, and returns the text that it settles. That may be none.
@@ -114,6 +142,7 @@ impl Stream {
 
     /// Waits for the end, and returns all of it, whatever was read already.
     pub fn finish(mut self) -> Result<Generation> {
+        self.finishing.store(true, Ordering::Relaxed);
         while self.step(false).is_some() {}
         self.whole
     }
@@ -135,7 +164,11 @@ impl Stream {
             }
             Part::Generated(events, transcript) => (events, transcript),
         };
-        match events.recv().map_err(|_| error!(Gpu, "the decoding thread stopped"))? {
+        let broken_off = |_| match *lock(&self.wanted) {
+            Some(_) => error!(Gpu, "the decoding thread stopped"),
+            None => Error::Cancelled,
+        };
+        match events.recv().map_err(broken_off)? {
             Event::Token(id) => {
                 if decode {
                     transcript.push(&self.tokenizer, id)?;

@@ -1,13 +1,16 @@
-//! `devices` and `verify`.
+//! `devices`, `verify` and `completions`.
 
 use std::io::Write;
 
 use anyhow::{Result, ensure};
+use clap::CommandFactory;
+use clap_complete::Shell;
 use headwise::Device;
 use headwise::harness::golden::{self, Setup};
 use rayon::prelude::*;
 use serde_json::json;
 
+use crate::arguments::Arguments;
 use crate::output::{json_line, notice};
 use crate::session::Session;
 
@@ -56,4 +59,11 @@ fn verify_setup(setup: &Setup, filter: &str, json: bool) -> Result<Vec<bool>> {
     };
     let cases = golden::names().into_iter().map(|name| (name, format!("{}/{name}", setup.name)));
     cases.filter(|(_, case)| case.contains(filter)).map(run).collect()
+}
+
+pub fn completions(shell: Shell) -> Result<()> {
+    // Into memory first, because the generator panics on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "headwise", &mut script);
+    Ok(std::io::stdout().write_all(&script)?)
 }
