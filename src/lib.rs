@@ -37,6 +37,9 @@ mod scheduler;
 mod tasks;
 mod transformer;
 
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub use checkpoint::fuzzing;
 pub use checkpoint::{Download, MAX_TEXT_BYTES, Message, Progress};
 pub use decoding::{EarlyStopping, Finish};
 pub use device::Device;

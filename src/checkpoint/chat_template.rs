@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use minijinja::value::{Serde, Value};
 use minijinja::{Environment, ErrorKind, syntax::SyntaxConfig};
 
-use super::{Checkpoint, Config, tokenizer::special_token};
+use super::tokenizer_settings::{SPECIAL_TOKENS, special_token};
+use super::{Checkpoint, Config};
 use crate::error::{Result, error};
 
-/// Instructions that a template may run: enough for many thousands of turns, and a fraction of a second.
+/// Each unit buys an instruction or 64 bytes: enough for many thousands of turns, in a fraction of a second.
 const FUEL: u64 = 5_000_000;
 
 /// One turn of a conversation.
@@ -57,20 +58,34 @@ impl ChatTemplate {
             jiff::fmt::strtime::format(format, &jiff::ZonedDateTime::now())
                 .map_err(|error| minijinja::Error::new(ErrorKind::InvalidOperation, error.to_string()))
         });
-        let special_tokens = ["bos_token", "eos_token", "pad_token", "unk_token"]
-            .into_iter()
-            .filter_map(|name| Some((name, special_token(settings, name)?.into())))
-            .collect();
-        Ok(Some(Self { environment, source, special_tokens }))
+        let special_tokens =
+            SPECIAL_TOKENS.into_iter().filter_map(|name| Some((name, special_token(settings, name)?.into()))).collect();
+        Ok(Some(Self { environment, source: without_generation_tags(&source), special_tokens }))
     }
 
     /// The conversation, up to where the assistant's next turn begins.
     pub fn render(&self, messages: &[Message]) -> Result<String> {
         let mut context = self.special_tokens.clone();
         context.extend([("messages", Serde(messages).into()), ("add_generation_prompt", true.into())]);
+        // Templates test these with `is none`, which an undefined name is not.
+        context.extend(["tools", "documents"].map(|name| (name, Value::from(()))));
         self.environment.render_str(&self.source, context).map_err(|error| match error.kind() {
-            ErrorKind::OutOfFuel => error!(Checkpoint, "the chat template does not end"),
+            ErrorKind::OutOfFuel => error!(Checkpoint, "the chat template does not end, or takes too much memory"),
+            ErrorKind::SyntaxError => error!(Checkpoint, "the chat template is not valid: {error}"),
             _ => error!(Input, "the chat template failed: {error}"),
         })
     }
+}
+
+/// `{% generation %}` marks the assistant's text for training. As an `if`, it trims the same white space.
+fn without_generation_tags(source: &str) -> String {
+    let plain = |after_opening: &str| {
+        let tag = after_opening.split_once("%}").map_or("", |(tag, _)| tag);
+        match tag.trim_matches(['-', '+']).trim() {
+            "generation" => after_opening.replacen("generation", "if true", 1),
+            "endgeneration" => after_opening.replacen("endgeneration", "endif", 1),
+            _ => after_opening.to_owned(),
+        }
+    };
+    source.split("{%").map(plain).collect::<Vec<_>>().join("{%")
 }

@@ -22,6 +22,12 @@ impl Config {
         Ok(Self { name: name.to_owned(), value })
     }
 
+    /// Refuses anything but an object, in which every setting would seem absent.
+    pub fn object(self) -> Result<Self> {
+        ensure!(self.value.is_object(), Checkpoint, "{} is not a JSON object", self.name);
+        Ok(self)
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.value.as_object().into_iter().flat_map(|object| object.keys().map(String::as_str))
     }
@@ -84,10 +90,18 @@ impl Config {
         }
     }
 
+    /// Takes those of `keys` that are set in `other`.
+    pub fn overwrite(&mut self, other: &Self, keys: &[&str]) {
+        let Some(object) = self.value.as_object_mut() else { return };
+        object.extend(keys.iter().filter_map(|&key| Some((key.to_owned(), other.raw(key)?.clone()))));
+    }
+
     /// Refuses a setting that headwise does not implement, unless it has the value that turns it off.
     pub fn refuse(&self, key: &str, off: impl Into<Value>) -> Result<()> {
         let (Some(value), off) = (self.raw(key), off.into()) else { return Ok(()) };
-        let is_off = *value == off || (value.is_number() && value.as_f64() == off.as_f64());
+        let is_off = *value == off
+            || (value.is_number() && value.as_f64() == off.as_f64())
+            || (off.is_null() && value.as_array().is_some_and(Vec::is_empty));
         ensure!(is_off, Unsupported, "{}: `{key}` = {value} is not supported", self.name);
         Ok(())
     }

@@ -2,11 +2,16 @@
 
 mod chat_template;
 mod config;
+mod contained;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 #[cfg(feature = "hub")]
 mod hub;
 mod sentencepiece;
 mod tensors;
 mod tokenizer;
+mod tokenizer_files;
+mod tokenizer_settings;
 
 use std::borrow::Cow;
 use std::path::{Component, Path, PathBuf};
@@ -18,6 +23,9 @@ pub use tensors::{Tensor, Tensors};
 pub use tokenizer::{MAX_TEXT_BYTES, Tokenizer};
 
 use crate::error::{Error, Result, ensure, error};
+
+/// For files that are read whole. The largest tokenizers have a seventh of this.
+const MAX_FILE_BYTES: u64 = 256 << 20;
 
 /// How far the download of one file has come.
 #[derive(Debug, Clone, Copy)]
@@ -56,7 +64,11 @@ pub enum File {
 impl File {
     pub fn bytes(self) -> Result<Cow<'static, [u8]>> {
         match self {
-            Self::OnDisk(path) => Ok(std::fs::read(&path).map_err(Error::io(path))?.into()),
+            Self::OnDisk(path) => {
+                let (name, size) = (path.display(), path.metadata().map_err(Error::io(&path))?.len());
+                ensure!(size <= MAX_FILE_BYTES, Checkpoint, "{name} has {size} bytes; the limit is {MAX_FILE_BYTES}");
+                Ok(std::fs::read(&path).map_err(Error::io(path))?.into())
+            }
             #[cfg(any(test, feature = "harness"))]
             Self::InMemory(bytes) => Ok(bytes),
         }
@@ -86,8 +98,10 @@ impl Checkpoint {
         Ok(match self {
             Self::Folder(folder) => {
                 let path = folder.join(name);
-                // A dangling link is a damaged file, not an absent one.
-                path.symlink_metadata().is_ok().then_some(File::OnDisk(path))
+                let present = path.symlink_metadata().is_ok();
+                // A dangling link is a damaged file, not an absent one, and a pipe or a device may never end.
+                ensure!(!present || path.is_file(), Checkpoint, "{} is not a regular file", path.display());
+                present.then_some(File::OnDisk(path))
             }
             #[cfg(feature = "hub")]
             Self::Hub(repository) => repository.fetch(name)?.map(File::OnDisk),
@@ -116,7 +130,7 @@ impl Checkpoint {
 
     /// An absent file reads as one with no settings.
     pub fn optional_config(&self, name: &str) -> Result<Config> {
-        Config::parse(name, self.text(name)?.as_deref().unwrap_or("{}"))
+        Config::parse(name, self.text(name)?.as_deref().unwrap_or("{}"))?.object()
     }
 }
 

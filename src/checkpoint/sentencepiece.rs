@@ -6,6 +6,7 @@ use prost::Message;
 use serde_json::{Value, json};
 use tokenizers::normalizers::Precompiled;
 
+use super::contained::contained;
 use crate::error::{Result, ensure, error};
 
 // The fields of sentencepiece_model.proto that affect encoding.
@@ -55,12 +56,17 @@ const UNKNOWN: i32 = 2;
 const USER_DEFINED: i32 = 4;
 const UNIGRAM: i32 = 1;
 const BPE: i32 = 2;
+/// SentencePiece trains at most 512 characters. Merges take time by the square of this, and tries a stack frame a byte.
+const MAX_PIECE_BYTES: usize = 2048;
 
 pub fn as_tokenizer_json(name: &str, bytes: &[u8]) -> Result<Value> {
     let corrupt = |cause: &dyn std::fmt::Display| error!(Checkpoint, "{name} is not a SentencePiece model: {cause}");
     let ModelProto { pieces, trainer, normalizer } = ModelProto::decode(bytes).map_err(|error| corrupt(&error))?;
     let (trainer, normalizer) = (trainer.unwrap_or_default(), normalizer.unwrap_or_default());
     ensure!(!trainer.whitespace_as_suffix, Unsupported, "{name}: `treat_whitespace_as_suffix` is not supported");
+    if pieces.iter().any(|piece| !(1..=MAX_PIECE_BYTES).contains(&piece.text.len())) {
+        return Err(corrupt(&format_args!("a piece is empty, or longer than {MAX_PIECE_BYTES} bytes")));
+    }
     let unknown =
         pieces.iter().position(|piece| piece.kind() == UNKNOWN).ok_or_else(|| corrupt(&"no unknown piece"))?;
 
@@ -86,7 +92,8 @@ pub fn as_tokenizer_json(name: &str, bytes: &[u8]) -> Result<Value> {
         let map = &normalizer.character_map;
         // The parser allocates whatever size the first word claims.
         let fits = map.first_chunk().is_some_and(|size| (u32::from_le_bytes(*size) as usize) < map.len());
-        let map = fits.then(|| Precompiled::from(map).ok()).flatten().ok_or_else(|| corrupt(&"bad character map"))?;
+        let map = fits.then(|| contained(|| Ok(Precompiled::from(map)?)).ok()).flatten();
+        let map = map.ok_or_else(|| corrupt(&"bad character map"))?;
         steps.push(json!(map));
     }
     if normalizer.remove_extra_whitespace() {

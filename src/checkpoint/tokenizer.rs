@@ -1,115 +1,44 @@
-//! Text to token ids and back, from whichever files the checkpoint has.
+//! Text to token ids and back.
 
-use std::collections::HashMap;
+use serde_json::Value;
+use tokenizers::{AddedToken, Encoding, ModelWrapper, PostProcessor, Token, TruncationDirection, TruncationParams};
 
-use serde_json::{Value, json};
-use tokenizers::{AddedToken, Encoding, PostProcessor, Token, TruncationDirection, TruncationParams};
-
-use super::{Checkpoint, Config, sentencepiece};
+use super::contained::contained;
+use super::tokenizer_files::{self, Cutters};
+use super::tokenizer_settings::{self, special_token};
+use super::{Checkpoint, Config};
 use crate::error::{Error, Result, ensure, error};
 
 /// About two million tokens. Tokenizing needs some hundred times the text's size in memory.
 pub const MAX_TEXT_BYTES: usize = 8 << 20;
 
+/// What `clean_up_tokenization_spaces` takes the spaces out of, in transformers' order.
+const SPACED: [&str; 10] = [" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"];
+
 pub struct Tokenizer {
     main: tokenizers::Tokenizer,
-    /// Marian and M2M-100 cut source and target text with SentencePiece, and look the pieces up in `main`.
-    cutters: Option<[tokenizers::Tokenizer; 2]>,
+    cutters: Option<Cutters>,
+    cleans_spaces: bool,
     /// `tokenizer_config.json`.
     pub settings: Config,
-}
-
-/// A named special token, which is stored as a string or as an object.
-pub fn special_token(settings: &Config, name: &str) -> Option<String> {
-    let token = settings.raw(name)?;
-    token.get("content").unwrap_or(token).as_str().map(str::to_owned)
 }
 
 fn failed(cause: tokenizers::Error) -> Error {
     error!(Input, "the tokenizer failed: {cause}")
 }
 
-/// Runs the tokenizers crate, which panics on some damaged files.
-fn contained<T>(call: impl FnOnce() -> tokenizers::Result<T>) -> tokenizers::Result<T> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(call)).unwrap_or_else(|_| Err("its file is damaged".into()))
-}
-
-fn parse(name: &str, json: &str, special: &[String]) -> Result<tokenizers::Tokenizer> {
-    let parsed = contained(|| {
-        let mut tokenizer: tokenizers::Tokenizer = json.parse()?;
-        tokenizer.with_padding(None).with_truncation(None)?;
-        tokenizer.add_special_tokens(special.iter().map(|token| AddedToken::from(token, true)))?;
-        Ok(tokenizer)
-    });
-    parsed.map_err(|cause| error!(Checkpoint, "{name} is not a valid tokenizer: {cause}"))
-}
-
 impl Tokenizer {
     pub fn load(checkpoint: &Checkpoint) -> Result<Self> {
-        let settings = checkpoint.optional_config("tokenizer_config.json")?;
-        settings.refuse("truncation_side", "right")?;
-        let main = if let Some(json) = checkpoint.text("tokenizer.json")? {
-            parse("tokenizer.json", &json, &[])?
-        } else if let Some(vocabulary) = checkpoint.text("vocab.txt")? {
-            word_pieces(&vocabulary, &settings)?
-        } else {
-            return Self::from_sentencepiece(checkpoint, settings);
-        };
-        Ok(Self { main, cutters: None, settings })
-    }
-
-    fn from_sentencepiece(checkpoint: &Checkpoint, settings: Config) -> Result<Self> {
-        let names = if checkpoint.find("source.spm")?.is_some() {
-            ["source.spm", "target.spm"]
-        } else {
-            let name = "sentencepiece.bpe.model";
-            let found = checkpoint.find(name)?.is_some();
-            ensure!(found, Checkpoint, "the checkpoint has no tokenizer.json, vocab.txt, source.spm or {name}");
-            [name; 2]
-        };
-        settings.refuse("separate_vocabs", false)?;
-        let mut vocabulary: HashMap<String, u32> = checkpoint.config("vocab.json")?.whole()?;
-        let mut special: Vec<_> = ["<s>", "</s>", "<pad>", "<unk>"].map(String::from).into();
-        special.retain(|token| vocabulary.contains_key(token));
-        // M2M-100's language tags follow the vocabulary, in the order that they are listed.
-        let listed = |key| settings.optional::<Vec<String>>(key).ok().flatten();
-        for tag in listed("additional_special_tokens").or_else(|| listed("extra_special_tokens")).unwrap_or_default() {
-            let next = vocabulary.len() as u32;
-            vocabulary.entry(tag.clone()).or_insert(next);
-            special.push(tag);
+        let settings = tokenizer_settings::read(checkpoint)?;
+        let (mut main, mut cutters) = tokenizer_files::read(checkpoint, &settings)?;
+        tokenizer_settings::apply(checkpoint, &settings, &mut main)?;
+        for cutter in cutters.iter_mut().flatten() {
+            let added = main.get_added_vocabulary().get_vocab().keys().map(|token| AddedToken::from(token, true));
+            contained(|| cutter.add_tokens(added)).map_err(failed)?;
         }
-        let end = *vocabulary.get("</s>").ok_or_else(|| error!(Checkpoint, "vocab.json has no </s>"))?;
-        let text = json!({"Sequence": {"id": "A", "type_id": 0}});
-        let tag = format!("__{}__", settings.text_or("src_lang", "en")?);
-        let start: Vec<_> = vocabulary.get(&tag).into_iter().collect();
-        let [before, after] = ["start", "end"].map(|id| json!({"SpecialToken": {"id": id, "type_id": 0}}));
-        let main = json!({
-            "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": "<unk>"},
-            "decoder": {"type": "Sequence", "decoders": [
-                {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
-                {"type": "Fuse"},
-                {"type": "Replace", "pattern": {"Regex": r"\A\s+|\s+\z"}, "content": ""},
-            ]},
-            "post_processor": {
-                "type": "TemplateProcessing",
-                "single": [before, text, after],
-                "pair": [before, text, {"Sequence": {"id": "B", "type_id": 0}}, after],
-                "special_tokens": {
-                    "start": {"id": "start", "ids": start, "tokens": vec![tag; start.len()]},
-                    "end": {"id": "end", "ids": [end], "tokens": ["</s>"]},
-                },
-            },
-        });
-        let cutter = |name| {
-            let json = sentencepiece::as_tokenizer_json(name, &checkpoint.require(name)?.bytes()?)?;
-            parse(name, &json.to_string(), &special)
-        };
-        let (source, target) = rayon::join(|| cutter(names[0]), || cutter(names[1]));
-        Ok(Self {
-            main: parse("vocab.json", &main.to_string(), &special)?,
-            cutters: Some([source?, target?]),
-            settings,
-        })
+        let cleans_spaces =
+            settings.or("clean_up_tokenization_spaces", false)? && !matches!(main.get_model(), ModelWrapper::BPE(_));
+        Ok(Self { main, cutters, cleans_spaces, settings })
     }
 
     /// The tokens of `text`, without the special ones around it.
@@ -182,7 +111,29 @@ impl Tokenizer {
     }
 
     pub fn decode(&self, ids: &[u32], keep_special: bool) -> Result<String> {
+        let text = self.decode_as_is(ids, keep_special)?;
+        if keep_special || !self.cleans_spaces {
+            return Ok(text);
+        }
+        Ok(SPACED.iter().fold(text, |text, spaced| text.replace(spaced, spaced.trim())))
+    }
+
+    fn decode_as_is(&self, ids: &[u32], keep_special: bool) -> Result<String> {
         contained(|| self.main.decode(ids, !keep_special)).map_err(failed)
+    }
+
+    /// Whether a later token can change the end of the text that `ids` make, rather than add to it.
+    pub fn may_revise(&self, ids: &[u32]) -> Result<bool> {
+        // A run of byte tokens is decoded as one, and all of it turns to U+FFFD if it ends amid a character.
+        let last = ids.last().map(|&id| self.token(id)).unwrap_or_default();
+        let in_byte_run = matches!(last.as_bytes(), [b'<', b'0', b'x', b'8'..=b'F', _, b'>']);
+        if in_byte_run || !self.cleans_spaces {
+            return Ok(in_byte_run);
+        }
+        let text = self.decode_as_is(ids, false)?;
+        Ok(text
+            .rfind(' ')
+            .is_some_and(|at| SPACED.iter().any(|spaced| spaced.starts_with(&text[at..]) && *spaced != &text[at..])))
     }
 
     pub fn id(&self, token: &str) -> Option<u32> {
@@ -195,7 +146,7 @@ impl Tokenizer {
 
     /// Whether its entries tell where words begin.
     pub fn has_word_pieces(&self) -> bool {
-        matches!(self.main.get_model(), tokenizers::ModelWrapper::WordPiece(_))
+        matches!(self.main.get_model(), ModelWrapper::WordPiece(_))
     }
 
     pub fn vocabulary(&self) -> impl Iterator<Item = String> {
@@ -203,8 +154,8 @@ impl Tokenizer {
     }
 
     pub fn mask_token(&self) -> Option<(String, u32)> {
-        let names = special_token(&self.settings, "mask_token").into_iter().chain(["[MASK]".into(), "<mask>".into()]);
-        names.into_iter().find_map(|name| self.id(&name).map(|id| (name, id)))
+        let names = special_token(&self.settings, "mask_token").into_iter().chain(["[MASK]", "<mask>"]);
+        names.into_iter().find_map(|name| self.id(name).map(|id| (name.to_owned(), id)))
     }
 
     /// The most tokens that the model was meant to read, of the `positions` that it can.
@@ -218,39 +169,4 @@ impl Tokenizer {
 fn check_size(text: &str) -> Result<()> {
     ensure!(text.len() <= MAX_TEXT_BYTES, Input, "a text has {} bytes; the limit is {MAX_TEXT_BYTES}", text.len());
     Ok(())
-}
-
-/// BERT's tokenizer, from its list of tokens.
-fn word_pieces(list: &str, settings: &Config) -> Result<tokenizers::Tokenizer> {
-    let vocabulary: HashMap<&str, usize> = list.lines().enumerate().map(|(id, token)| (token, id)).collect();
-    settings.refuse("do_basic_tokenize", true)?;
-    settings.refuse("word_tokenizer_type", Value::Null)?;
-    let special = [
-        ("cls_token", "[CLS]"),
-        ("sep_token", "[SEP]"),
-        ("unk_token", "[UNK]"),
-        ("pad_token", "[PAD]"),
-        ("mask_token", "[MASK]"),
-    ];
-    let special = special.map(|(name, default)| special_token(settings, name).unwrap_or_else(|| default.into()));
-    let with_id = |token: &str| {
-        vocabulary.get(token).map(|id| json!([token, id])).ok_or_else(|| error!(Checkpoint, "vocab.txt has no {token}"))
-    };
-    let json = json!({
-        "model": {
-            "type": "WordPiece", "vocab": vocabulary, "unk_token": special[2],
-            "continuing_subword_prefix": "##", "max_input_chars_per_word": 100,
-        },
-        "normalizer": {
-            "type": "BertNormalizer", "clean_text": true,
-            "handle_chinese_chars": settings.or("tokenize_chinese_chars", true)?,
-            "strip_accents": settings.optional::<bool>("strip_accents")?,
-            "lowercase": settings.or("do_lower_case", true)?,
-        },
-        "pre_tokenizer": {"type": "BertPreTokenizer"},
-        "post_processor": {"type": "BertProcessing", "cls": with_id(&special[0])?, "sep": with_id(&special[1])?},
-        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": true},
-    });
-    let present: Vec<_> = special.iter().filter(|token| vocabulary.contains_key(token.as_str())).cloned().collect();
-    parse("vocab.txt", &json.to_string(), &present)
 }

@@ -27,6 +27,7 @@ pub fn roberta(config: &Config, tensors: &Tensors) -> Result<Family> {
 
 pub(super) fn module(config: &Config, tensors: &Tensors, prefix: &'static str) -> Result<Module> {
     config.refuse("is_decoder", false)?;
+    config.refuse("is_causal", false)?;
     Ok(Module::new(tensors.prefix(prefix), config.or("layer_norm_eps", 1e-12)?))
 }
 

@@ -8,6 +8,7 @@ use crate::transformer::architecture::{
 };
 
 pub fn gpt2(config: &Config, tensors: &Tensors) -> Result<Family> {
+    config.refuse("is_causal", true)?;
     config.refuse("scale_attn_weights", true)?;
     config.refuse("scale_attn_by_inverse_layer_idx", false)?;
     let model = Module::new(tensors.prefix("transformer."), config.or("layer_norm_epsilon", 1e-5)?);

@@ -40,7 +40,7 @@ fn describe(config: &Config, tensors: &Tensors, dialect: &Dialect) -> Result<Fam
     };
     let heads = Heads { key_count: config.size_or("num_key_value_heads", heads.count)?, ..heads };
     let settings = config.section("rope_scaling").or(config.section("rope_parameters"));
-    let frequencies = rotary::frequencies(settings.as_ref(), config.or("rope_theta", 10_000.0)?, heads.size.min(1024))?;
+    let frequencies = rotary::frequencies(settings.as_ref(), config.or("rope_theta", 10_000.0)?, heads.size)?;
     let window = config.or("use_sliding_window", false)?.then(|| config.size_or("sliding_window", 4096)).transpose()?;
     let first_sliding = config.or("max_window_layers", 28)?;
     let sliding =

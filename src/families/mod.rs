@@ -5,6 +5,7 @@ mod bert;
 mod big_bird;
 mod distilbert;
 mod gpt2;
+mod limits;
 mod llama;
 mod modernbert;
 mod mpnet;
@@ -70,7 +71,7 @@ const FAMILIES: &[(&str, Describe)] = &[
 ];
 
 /// Finds the family, so that an unknown one is refused before its weights are fetched.
-pub fn find(config: &Config) -> Result<Describe> {
+pub fn find(config: &Config) -> Result<impl Fn(&Config, &Tensors) -> Result<Family> + use<>> {
     let name: String = config.get("model_type")?;
     let (_, describe) = FAMILIES.iter().find(|(known, _)| *known == name).ok_or_else(|| {
         let known: Vec<_> = FAMILIES.iter().map(|(name, _)| *name).collect();
@@ -80,7 +81,11 @@ pub fn find(config: &Config) -> Result<Describe> {
     config.refuse("add_cross_attention", false)?;
     let own_code = config.section("auto_map").is_some_and(|map| map.keys().any(|class| class.starts_with("AutoModel")));
     ensure!(!own_code, Unsupported, "config.json: `auto_map` asks for the repository's own model code");
-    Ok(*describe)
+    Ok(move |config: &Config, tensors: &Tensors| {
+        let family = describe(config, tensors)?;
+        limits::check(&family.architecture)?;
+        Ok(family)
+    })
 }
 
 /// The names of a classifier's outputs.

@@ -15,7 +15,9 @@ pub fn modernbert(config: &Config, tensors: &Tensors) -> Result<Family> {
         (config.size("hidden_size")?, config.size("vocab_size")?, config.size("intermediate_size")?);
     let heads = even_heads(config, "num_attention_heads", width)?;
     let frequencies = |kind, theta: f64| {
-        let settings = config.section("rope_parameters").and_then(|by_kind| by_kind.section(kind));
+        let by_kind = config.section("rope_parameters").map(Config::object).transpose()?;
+        by_kind.iter().try_for_each(|by_kind| by_kind.only(&["full_attention", "sliding_attention"]))?;
+        let settings = by_kind.and_then(|by_kind| by_kind.section(kind));
         rotary::frequencies(settings.or(config.section("rope_scaling")).as_ref(), theta, heads.size)
     };
     let global_theta = config.or("global_rope_theta", 160_000.0)?;

@@ -7,11 +7,14 @@ use crate::error::{Result, ensure, error};
 
 /// Radians a position for each pair of a head. `settings` is `rope_parameters` or `rope_scaling`.
 pub fn frequencies(settings: Option<&Config>, default_theta: f64, head_size: usize) -> Result<Vec<f64>> {
+    // Every layer gets a copy, before any tensor has confirmed the size.
+    ensure!(head_size <= 1024, Unsupported, "config.json: heads of {head_size} are too large");
     let theta = settings.map_or(Ok(default_theta), |settings| settings.or("rope_theta", default_theta))?;
     let plain = (0..head_size / 2).map(|pair| theta.powf(-2.0 * pair as f64 / head_size as f64));
     let frequencies: Vec<_> = match settings {
         None => plain.collect(),
         Some(settings) => {
+            let settings = &settings.clone().object()?;
             settings.refuse("partial_rotary_factor", 1)?;
             match settings.text_or("rope_type", &settings.text_or("type", "default")?)?.as_str() {
                 "default" => plain.collect(),

@@ -55,6 +55,8 @@ impl Batched {
         let (model, tokenizer) = opened.upload(head, options)?;
         let decoder_start = model.target_stack().map(|_| opened.config.get("decoder_start_token_id")).transpose()?;
         let max_length = tokenizer.max_length(model.first_stack().max_positions.unwrap_or(model.max_rows));
+        let frame = tokenizer.frame_size(false);
+        ensure!(frame < max_length, Checkpoint, "the model takes {max_length} tokens, and {frame} are special ones");
         Ok(Self { runner: Runner::new(model), tokenizer, max_length, decoder_start })
     }
 

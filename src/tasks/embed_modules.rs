@@ -17,6 +17,8 @@ const MODES: [(Pooling, &str, &str); 6] = [
     (Pooling::Last, "lasttoken", "pooling_mode_lasttoken"),
 ];
 
+const MAX_MODULES: usize = 32;
+
 #[derive(Default)]
 pub struct Modules {
     pub normalize: bool,
@@ -48,9 +50,10 @@ pub fn read(checkpoint: &Checkpoint, opened: &mut Opened<'_>) -> Result<(Modules
     }
     let mut modules = settings(checkpoint)?;
     let mut head = Head { pooling: Vec::new(), steps: Vec::new() };
-    for (index, Listed { path, class }) in checkpoint.config("modules.json")?.whole::<Vec<_>>()?.into_iter().enumerate()
-    {
-        let config = || checkpoint.config(&format!("{path}/config.json"));
+    let listed: Vec<Listed> = checkpoint.config("modules.json")?.whole()?;
+    ensure!(listed.len() <= MAX_MODULES, Unsupported, "modules.json has more than {MAX_MODULES} modules");
+    for (index, Listed { path, class }) in listed.into_iter().enumerate() {
+        let config = || checkpoint.config(&format!("{path}/config.json"))?.object();
         let name = class.strip_prefix("sentence_transformers.").and_then(|class| class.rsplit('.').next());
         match (index, name) {
             (0, Some("Transformer")) if path.is_empty() => {}
@@ -104,12 +107,12 @@ fn pooling(config: &Config) -> Result<Vec<Pooling>> {
     let names: Vec<String> = match config.raw("pooling_mode") {
         Some(serde_json::Value::String(name)) => vec![name.clone()],
         Some(_) => config.get("pooling_mode")?,
-        None => MODES
-            .iter()
-            .filter(|(_, _, flag)| config.raw(flag).is_some_and(|on| on == true))
-            .map(|(_, name, _)| (*name).into())
-            .collect(),
+        None => {
+            let named = |(_, name, flag): &(_, &str, &str)| Ok(config.or(flag, false)?.then(|| (*name).to_owned()));
+            MODES.iter().map(named).filter_map(Result::transpose).collect::<Result<_>>()?
+        }
     };
+    ensure!(names.len() <= MODES.len(), Unsupported, "{}: `pooling_mode` lists too many modes", config.name);
     let mode = |name: &String| {
         let found = MODES.iter().find(|(_, known, _)| known == name).map(|(mode, ..)| *mode);
         found.ok_or_else(|| error!(Unsupported, "{}: the pooling mode `{name}` is not supported", config.name))

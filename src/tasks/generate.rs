@@ -76,7 +76,8 @@ impl Generator {
         let head = opened.family.language_head.clone().filter(|_| opened.family.architecture.decoder.is_some());
         let head = opened.head(&head, &["CausalLM", "LMHead", "ConditionalGeneration", "MTModel"], "generate")?;
         let own_file = checkpoint.find("generation_config.json")?.is_some();
-        let mut defaults = if own_file { checkpoint.config("generation_config.json")? } else { opened.config.clone() };
+        let mut defaults =
+            if own_file { checkpoint.config("generation_config.json")?.object()? } else { opened.config.clone() };
         defaults.inherit(&opened.config, &["decoder_start_token_id", "bos_token_id", "eos_token_id"]);
         let (model, tokenizer) = opened.upload(&head, options)?;
         let start_token = defaults.optional("decoder_start_token_id")?.or(defaults.optional("bos_token_id")?);

@@ -28,6 +28,9 @@ impl Transcript {
     /// Returns whether a stop string has appeared.
     pub fn push(&mut self, tokenizer: &Tokenizer, id: u32) -> Result<bool> {
         self.recent.push(id);
+        if !self.keep_special && tokenizer.may_revise(&self.recent)? {
+            return Ok(self.stopped);
+        }
         let before = tokenizer.decode(&self.recent[..self.context], self.keep_special)?;
         let after = tokenizer.decode(&self.recent, self.keep_special)?;
         let complete = |new: &&str| !self.stopped && !new.is_empty() && !new.ends_with(char::REPLACEMENT_CHARACTER);

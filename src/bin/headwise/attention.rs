@@ -9,7 +9,7 @@ use headwise::{AttentionMaps, Matrix, Model};
 use crate::arguments::Inputs;
 use crate::embed::EMBEDDING_MODEL;
 use crate::input::Reader;
-use crate::output::{Destination, json_line, notice, printable};
+use crate::output::{Destination, Outlet, json_line, notice, printable};
 use crate::session::Session;
 
 const PAGE: &str = include_str!("attention.html");
@@ -48,7 +48,7 @@ pub fn attention(session: &Session, inputs: Inputs, target: Option<&str>, html: 
     let model = session.load(default, Model::load_with)?;
     let (json, mut kept, mut weights) = (session.common.json, Vec::new(), 0);
     let task = |texts: &[String]| texts.iter().map(|text| inspect(&model, text, target)).collect();
-    session.each(reader, false, task, |out, _, mut inspected| {
+    session.each(reader, Outlet::new(html, json), task, |out, _, mut inspected| {
         match (json, html) {
             (true, _) => json_line(out, &inspected)?,
             (false, None) => summarize(out, &inspected)?,

@@ -9,7 +9,7 @@ use npyz::WriterBuilder;
 
 use crate::arguments::Inputs;
 use crate::input::Reader;
-use crate::output::{Destination, json_line, notice, report_truncated};
+use crate::output::{Destination, Outlet, json_line, notice, report_truncated};
 use crate::predict::CHUNK;
 use crate::session::Session;
 
@@ -19,13 +19,15 @@ pub fn embed(session: &Session, inputs: Inputs, output: Option<&Path>, options: 
     let destination = output.map(|output| Destination::new(output, inputs.input.as_deref())).transpose()?;
     let reader = Reader::open(inputs, CHUNK)?;
     let embedder = session.load(EMBEDDING_MODEL, Embedder::load_with)?;
+    // Checks the options, even if no input follows.
+    embedder.embed_with(&[""; 0], options)?;
     // The file's header needs the number of vectors, so they wait here.
     let mut spool = destination.as_ref().map(Destination::spool).transpose()?.map(BufWriter::new);
     let name = || destination.as_ref().map(Destination::name).unwrap_or_default();
     let (json, mut count, mut truncated) = (session.common.json, 0, 0);
     session.each(
         reader,
-        output.is_some() && !json,
+        Outlet::new(output, json),
         |texts| embedder.embed_with(texts, options),
         |out, _, embedding| {
             count += 1;

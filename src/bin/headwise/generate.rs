@@ -44,7 +44,7 @@ pub fn chat(session: &Session, system: Option<String>, options: &GenerateOptions
     prompt()?;
     Reader::open(Inputs { texts: vec!["-".into()], input: None }, 1)?.try_each(|chunk| {
         messages.push(Message::new("user", chunk.texts.concat()));
-        let reply = show(session, generator.chat(&messages, options)?)?;
+        let reply = show(session, generator.chat(&messages, options).map_err(|error| chunk.locate(error))?)?;
         report_truncated(reply.truncated.into());
         messages.push(Message::new("assistant", reply.text));
         Ok(prompt()?)

@@ -2,14 +2,14 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
 pub fn notice(message: impl Display) {
     // There is nowhere to report that standard error is closed.
-    let _ = writeln!(std::io::stderr(), "headwise: {message}");
+    let _ = writeln!(std::io::stderr(), "headwise: {}", printable(&message.to_string()));
 }
 
 pub fn report_truncated(count: usize) {
@@ -26,6 +26,42 @@ pub fn json_line(out: &mut dyn Write, value: &impl serde::Serialize) -> Result<(
 /// Text for a terminal, which must not take any of it as a command.
 pub fn printable(text: &str) -> String {
     text.replace(|character: char| character.is_control() && !['\n', '\t'].contains(&character), "\u{fffd}")
+}
+
+/// Where a command's results go.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outlet {
+    Stdout,
+    File,
+    Both,
+}
+
+impl Outlet {
+    pub fn new(file: Option<&Path>, json: bool) -> Self {
+        match (file, json) {
+            (None, _) => Self::Stdout,
+            (Some(_), false) => Self::File,
+            (Some(_), true) => Self::Both,
+        }
+    }
+
+    fn forgive<T>(self, result: std::io::Result<T>, done: T) -> std::io::Result<T> {
+        match result {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe && self == Self::Both => Ok(done),
+            result => result,
+        }
+    }
+}
+
+/// Standard output. A closed pipe ends the command, unless there is a file to finish.
+impl Write for Outlet {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.forgive(std::io::stdout().write(bytes), bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        self.forgive(std::io::stdout().flush(), ())
+    }
 }
 
 /// A file that appears whole or not at all.

@@ -8,7 +8,7 @@ use headwise::{Answerer, Candidate, Classifier, Entity, MaskFiller, Reranker, Sc
 use crate::arguments::Inputs;
 use crate::generate::CHAT_MODEL;
 use crate::input::Reader;
-use crate::output::{json_line, printable, report_truncated};
+use crate::output::{Outlet, json_line, printable, report_truncated};
 use crate::session::Session;
 
 /// Texts to a call: enough for many batches, so that the GPU seldom waits between calls.
@@ -22,7 +22,7 @@ fn lines<T: Send + serde::Serialize>(
     mut describe: impl FnMut(&T) -> String + Send,
 ) -> Result<()> {
     let json = session.common.json;
-    session.each(reader, false, task, |out, _, result| {
+    session.each(reader, Outlet::Stdout, task, |out, _, result| {
         let description = describe(&result);
         if json {
             json_line(out, &result)
@@ -113,7 +113,7 @@ pub fn rerank(session: &Session, inputs: Inputs, query: &str) -> Result<()> {
     let (json, mut count, mut truncated, mut ranked) = (session.common.json, 0, 0, Vec::new());
     session.each(
         reader,
-        false,
+        Outlet::Stdout,
         |texts| reranker.rerank(query, texts),
         |out, text, mut ranking| {
             ranking.index = count;

@@ -11,7 +11,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::arguments::Common;
 use crate::input::{Chunk, Reader};
-use crate::output::notice;
+use crate::output::{Outlet, notice};
 
 pub struct Session {
     pub common: Common,
@@ -73,19 +73,18 @@ impl Session {
     }
 
     /// Runs `task` on chunks of the inputs, while other threads read the next chunk and `write` the last one.
-    /// `silent` says that nothing goes to standard output.
     pub fn each<T: Send>(
         &self,
         reader: Reader,
-        silent: bool,
+        outlet: Outlet,
         task: impl Fn(&[String]) -> headwise::Result<Vec<T>>,
         mut write: impl FnMut(&mut dyn Write, &str, T) -> Result<()> + Send,
     ) -> Result<()> {
-        let progress = text_counter(silent);
+        let progress = text_counter(outlet == Outlet::File);
         let (sender, receiver) = mpsc::sync_channel::<(Chunk, Vec<T>)>(1);
         std::thread::scope(|scope| {
             let writer = scope.spawn(move || {
-                let mut out = std::io::BufWriter::new(std::io::stdout().lock());
+                let mut out = std::io::BufWriter::new(outlet);
                 receiver.into_iter().try_for_each(|(chunk, results)| {
                     chunk.texts.iter().zip(results).try_for_each(|(text, result)| write(&mut out, text, result))?;
                     anyhow::Ok(out.flush()?)
