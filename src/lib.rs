@@ -39,6 +39,9 @@ pub mod server;
 mod tasks;
 mod transformer;
 
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub use checkpoint::fuzzing;
 pub use checkpoint::{Download, MAX_TEXT_BYTES, Message, Progress};
 pub use decoding::{EarlyStopping, Finish};
 pub use device::Device;
