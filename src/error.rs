@@ -42,6 +42,9 @@ pub enum Error {
     /// A text or a list of ids cannot be run.
     #[error("{0}")]
     Input(String),
+    /// The caller gave up, through [`interruptible`](crate::interruptible). The model stays usable.
+    #[error("interrupted")]
+    Interrupted,
     /// One text of several cannot be run.
     #[error("input {}: {message}", index + 1)]
     Text {

@@ -32,6 +32,7 @@ mod gpu;
 #[cfg(any(test, feature = "harness"))]
 #[doc(hidden)]
 pub mod harness;
+mod interrupt;
 mod kernels;
 mod scheduler;
 mod tasks;
@@ -42,6 +43,7 @@ pub use decoding::{EarlyStopping, Finish};
 pub use device::Device;
 pub use error::{Error, Result};
 pub use gpu::{DeviceInfo, DeviceOptions, KernelPath, KernelTime, Statistics};
+pub use interrupt::interruptible;
 pub use tasks::{
     Answer, Answerer, Candidate, Classification, Classifier, EmbedOptions, Embedder, Embedding, Entity, Filling,
     GenerateOptions, Generation, Generator, LoadOptions, MaskFiller, Model, Ranking, Reranker, Score, Scorer, Stream,

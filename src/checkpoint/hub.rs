@@ -217,6 +217,7 @@ impl Repository {
                 large.iter_mut().for_each(|hash| hash.update(&chunk[..size]));
                 small.iter_mut().for_each(|hash| hash.update(&chunk[..size]));
                 received += size as u64;
+                crate::interrupt::check()?;
                 self.progress.iter().for_each(|progress| progress(Download { file, received, total }));
             }
             let digest = large.map(|hash| hash.finalize().to_vec()).or(small.map(|hash| hash.finalize().to_vec()));

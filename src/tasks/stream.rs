@@ -135,7 +135,7 @@ impl Stream {
             }
             Part::Generated(events, transcript) => (events, transcript),
         };
-        match events.recv().map_err(|_| error!(Gpu, "the decoding thread stopped"))? {
+        match crate::interrupt::receive(&events)?.ok_or_else(|| error!(Gpu, "the decoding thread stopped"))? {
             Event::Token(id) => {
                 if decode {
                     transcript.push(&self.tokenizer, id)?;

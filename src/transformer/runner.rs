@@ -102,6 +102,7 @@ impl Runner {
         let mut waiting = VecDeque::new();
         let mut running = None;
         loop {
+            crate::interrupt::check()?;
             let batch = self.next_batch(&mut waiting, &mut jobs)?;
             if batch.is_empty() {
                 break;
