@@ -39,11 +39,14 @@ def assigned_device() -> headwise.Device:
 class Embed:
     def __init__(self, model: str, column: str, adapter: str | None) -> None:
         device = assigned_device() if adapter is None else headwise.Device(adapter)
-        print(f"embedding on {device.info.name} {device.info.pci_address}", flush=True)
         self.embedder = headwise.Embedder(model, device=device)
         self.column = column
+        self.greeting = f"embedding on {device.info.name} {device.info.pci_address}"
 
     def __call__(self, batch: Any) -> Any:
+        if self.greeting:
+            print(self.greeting, flush=True)
+            self.greeting = ""
         vectors = self.embedder.embed(batch[self.column].to_pylist())
         column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), self.embedder.dimensions)
         return batch.append_column("embedding", column)
@@ -67,15 +70,17 @@ def main() -> None:
     if arguments.adapter is None and actors > gpus:
         parser.error(f"{actors} actors need a GPU each, but Ray has {gpus}; see --actors and --adapter")
     corpus = ray.data.read_parquet(arguments.input)
-    embedded = corpus.map_batches(
+    # A block goes to one actor, and Ray's own blocks are so large that one may hold the whole corpus.
+    blocks = corpus.repartition(target_num_rows_per_block=arguments.batch_size)
+    embedded = blocks.map_batches(
         Embed,
         fn_constructor_args=(arguments.model, arguments.column, arguments.adapter),
         batch_format="pyarrow",
         batch_size=arguments.batch_size,
         compute=ray.data.ActorPoolStrategy(size=actors),
         num_gpus=1 if arguments.adapter is None else 0,
-        # Whole cores would leave none for reading and writing on a small machine.
-        num_cpus=0.5,
+        # Cores that the actors reserved would be missing for reading and writing on a small machine.
+        num_cpus=0,
     )
     embedded.write_parquet(arguments.output)
 
