@@ -244,6 +244,7 @@ impl Repository {
         while let size @ 1.. = body.read(&mut chunk).map_err(|error| self.failed(file, error))? {
             spool.write_all(&chunk[..size]).map_err(Error::io(path))?;
             received += size as u64;
+            crate::interrupt::check()?;
             self.progress.iter().for_each(|progress| progress(Download { file, received, total }));
         }
         // Large files go by their SHA-256, small ones by their git object id.

@@ -15,9 +15,6 @@ pub fn check(model: &Architecture) -> Result<()> {
             let limit = MAX_SINUSOID_VALUES / model.width;
             ensure!(rows <= limit, Unsupported, "config.json: {rows} sinusoidal positions pass the limit of {limit}");
         }
-        // Such names stand for the tensors of subfolders, whose layers would be taken for tied ones of this shape.
-        let words = &stack.embedding.words;
-        ensure!(!words.contains('/'), Unsupported, "config.json: the embedding's name `{words}` has a slash");
     }
     Ok(())
 }

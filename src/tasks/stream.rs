@@ -164,11 +164,11 @@ impl Stream {
             }
             Part::Generated(events, transcript) => (events, transcript),
         };
-        let broken_off = |_| match *lock(&self.wanted) {
+        let broken_off = || match *lock(&self.wanted) {
             Some(_) => error!(Gpu, "the decoding thread stopped"),
             None => Error::Cancelled,
         };
-        match events.recv().map_err(broken_off)? {
+        match crate::interrupt::receive(&events)?.ok_or_else(broken_off)? {
             Event::Token(id) => {
                 if decode {
                     transcript.push(&self.tokenizer, id)?;

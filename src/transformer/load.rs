@@ -179,7 +179,7 @@ impl Uploader<'_> {
             if let Some(range) = range {
                 input = self.operand_within(input.layout.size, range);
             }
-            let mut weights = match self.tied(&step.linear)? {
+            let mut weights = match self.tied(&step.linear, input.layout)? {
                 Some(weights) => weights,
                 None => self.linear(&step.linear, &input)?.0,
             };

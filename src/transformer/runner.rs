@@ -1,5 +1,6 @@
 //! Running whole sequences: batches by a token budget, with the next one recorded while the GPU works.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Mutex;
 
@@ -100,6 +101,7 @@ impl Runner {
         let mut running = None;
         let mut budget = self.model.token_budget();
         loop {
+            crate::interrupt::check()?;
             let batch = self.next_batch(budget, &mut waiting, &mut jobs)?;
             if batch.is_empty() {
                 break;
@@ -202,8 +204,8 @@ impl Plans {
         let (gpu, width) = (&*model.gpu, padded(model.width));
         let capacities: Vec<_> = packed.iter().map(|packed| packed.capacity(model.max_rows)).collect();
         let rows = capacities[capacities.len() - 1].rows;
-        if !self.hidden.contains_key(&rows) {
-            self.hidden.insert(rows, gpu.scratch(rows * width * 4)?);
+        if let Entry::Vacant(entry) = self.hidden.entry(rows) {
+            entry.insert(gpu.scratch(rows * width * 4)?);
         }
         let hidden =
             |count| Tensor { memory: (&self.hidden[&rows]).into(), rows: count, width, storage: Storage::FULL };

@@ -122,8 +122,10 @@ impl<'a> Uploader<'a> {
     }
 
     /// The layer as a view of the token embeddings, if it is tied to them.
-    pub fn tied(&self, linear: &Linear) -> Result<Option<Weights>> {
+    pub fn tied(&self, linear: &Linear, input: Layout) -> Result<Option<Weights>> {
         let Some((matrix, _)) = self.embeddings.get(&linear.weight) else { return Ok(None) };
+        // A name alone does not make the shapes agree.
+        self.stored(linear, input.len())?;
         let bias = linear.bias.as_ref().map(|bias| self.table(bias, &[linear.outputs])).transpose()?;
         Weights::new(self.gpu, matrix.clone(), bias.as_deref(), None).map(Some)
     }
