@@ -77,8 +77,11 @@ impl<'a> Submission<'a> {
     pub fn submit(self) -> Result<Pending> {
         let Self { gpu, encoder, reads, .. } = self;
         let started = Instant::now();
-        let index =
-            gpu.guard(|| gpu.queue.submit([encoder.finish()]))?.ok_or_else(|| error!(Gpu, "a submission failed"))?;
+        let Some(index) = gpu.guard(|| gpu.queue.submit([encoder.finish()]))? else {
+            // If the device is lost, waiting says so.
+            gpu.wait(None)?;
+            return Err(error!(Gpu, "a submission failed"));
+        };
         let mut statistics = lock(&gpu.statistics);
         statistics.submissions += 1;
         statistics.host_time += started.elapsed();
