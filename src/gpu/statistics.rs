@@ -18,7 +18,7 @@ pub struct Statistics {
     pub submissions: u64,
     /// Read-backs that the host waited for with no later work queued, so that the GPU ran dry.
     pub stalls: u64,
-    /// Time spent recording and submitting.
+    /// Time spent recording command buffers. Submitting them is left out, since some drivers block there.
     pub host_time: Duration,
     /// GPU memory held now, in bytes.
     pub bytes: u64,

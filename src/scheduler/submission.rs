@@ -77,14 +77,19 @@ impl<'a> Submission<'a> {
     pub fn submit(self) -> Result<Pending> {
         let Self { gpu, encoder, reads, .. } = self;
         let started = Instant::now();
-        let Some(index) = gpu.guard(|| gpu.queue.submit([encoder.finish()]))? else {
+        let (index, finishing) = gpu.guard(|| {
+            let commands = encoder.finish();
+            let finishing = started.elapsed();
+            (gpu.queue.submit([commands]), finishing)
+        })?;
+        let Some(index) = index else {
             // If the device is lost, waiting says so.
             gpu.wait(None)?;
             return Err(error!(Gpu, "a submission failed"));
         };
         let mut statistics = lock(&gpu.statistics);
         statistics.submissions += 1;
-        statistics.host_time += started.elapsed();
+        statistics.host_time += finishing;
         Ok(Pending { index, ordinal: statistics.submissions, reads })
     }
 }

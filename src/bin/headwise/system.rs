@@ -7,7 +7,7 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 use headwise::Device;
 use headwise::harness::golden::{self, Setup};
-use rayon::prelude::*;
+
 use serde_json::json;
 
 use crate::arguments::Arguments;
@@ -33,9 +33,8 @@ pub fn verify(session: &Session, filter: &str) -> Result<()> {
     let mut setups = Setup::all(&session.device_options())?;
     setups.retain(|setup| session.common.kernels.is_none_or(|path| setup.device.kernels == Some(path)));
     let json = session.common.json;
-    // Compiling shaders takes most of the time, and each device compiles on one thread.
-    let outcomes: Vec<_> =
-        setups.par_iter().with_max_len(1).map(|setup| verify_setup(setup, filter, json)).collect::<Result<_>>()?;
+
+    let outcomes: Vec<_> = setups.iter().map(|setup| verify_setup(setup, filter, json)).collect::<Result<_>>()?;
     let outcomes = outcomes.concat();
     let (cases, failed) = (outcomes.len(), outcomes.iter().filter(|passed| !**passed).count());
     ensure!(cases > 0, "no case has `{filter}` in its name");
