@@ -21,7 +21,9 @@ def main() -> None:
     lengths = sorted({length for times in curves.values() for length in times})
     axes.set_xticks(lengths, [f"{length:,}" for length in lengths])
     axes.set_xticks([], minor=True)
-    axes.set(xlabel="tokens", ylabel="milliseconds", title=f"Attention, 12 heads of 64, on {rows[0]['device']}")
+    axes.set(
+        xlabel="tokens", ylabel="milliseconds", title=f"Attention, 12 heads of 64, on {rows[0]['device']}"
+    )
     axes.grid(alpha=0.3)
     axes.legend()
     figure.savefig(sys.argv[1], metadata={"Date": None})
