@@ -28,6 +28,10 @@ fn main(invocation: Invocation) {
 #endfor
 #endfor
     for (var position = 0u; position < sequence.y; position++) {
+        // A CPU runs subgroups one after another; this makes them take turns while the rows are in its caches.
+        if position % 128u == 127u {
+            workgroupBarrier();
+        }
         var mixes: vec4f;
         if head < params.heads {
             mixes = key_mixes[mixes_at + position * params.quads];

@@ -234,7 +234,7 @@ pub fn project_keys(
     let (pieces, format) = (attention.pieces(), attention.keys.storage.format);
     let slot_eights = 2 * attention.key_heads * pieces;
     let out = plan.scratch(count.capacity * mixes.slots * slot_eights * 8 * format.bytes());
-    let (quads, threads) = (padded(mixes.slots) / 4, threads(&plan.capabilities, 32));
+    let (quads, threads) = (padded(mixes.slots) / 4, (mixes.slots / 4).next_power_of_two().clamp(8, 64));
     let at_once = if pieces.is_multiple_of(2) { 2 } else { 1 };
     let dispatch = Dispatch::new("project_keys", count)
         .grid(slot_eights / at_once * quads.div_ceil(threads), 1)
