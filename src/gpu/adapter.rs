@@ -184,7 +184,9 @@ fn cooperative(adapter: &wgpu::Adapter, info: &wgpu::AdapterInfo) -> Option<Coop
                 && (shape.ab_type, shape.cr_type) == (CooperativeScalarType::F16, CooperativeScalarType::F32)
         })
     })?;
-    Some(Cooperative { size: size as usize, subgroup, scalar_tiles: metal })
+    // lavapipe lists its matrices at any vector width, but crashes compiling them unless a subgroup is as wide as one.
+    let usable = info.device_type != DeviceType::Cpu || subgroup == size as usize;
+    usable.then_some(Cooperative { size: size as usize, subgroup, scalar_tiles: metal })
 }
 
 pub fn open(options: &DeviceOptions) -> Result<(wgpu::Device, wgpu::Queue, DeviceInfo, Capabilities)> {
