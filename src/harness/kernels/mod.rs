@@ -38,6 +38,8 @@ pub struct Trial<'a> {
     pub bytes: usize,
 }
 
+type RowReference = Box<dyn Fn(&[f64]) -> Vec<f64>>;
+
 struct Expectation {
     what: &'static str,
     memory: Memory,
@@ -102,15 +104,16 @@ impl<'a> Trial<'a> {
     }
 
     /// A random norm, and its reference.
-    fn norm(&mut self, rms: bool, width: usize) -> Result<(Norm, impl Fn(&[f64]) -> Vec<f64> + use<>)> {
+    fn norm(&mut self, rms: bool, width: usize) -> Result<(Norm, RowReference)> {
         let parameters = self.values(2, width, 1.0);
         let kind = if rms { NormKind::Rms } else { NormKind::Layer };
         let norm = Norm { kind, width, epsilon: 1e-3, parameters: self.buffer(&parameters, Storage::FULL)? };
-        Ok((norm, move |row: &[f64]| {
+        let reference = move |row: &[f64]| {
             let mean = if rms { 0.0 } else { row.iter().sum::<f64>() / width as f64 };
             let deviation = (row.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / width as f64 + 1e-3).sqrt();
             (0..width).map(|at| (row[at] - mean) / deviation * parameters[0][at] + parameters[1][at]).collect()
-        }))
+        };
+        Ok((norm, Box::new(reference)))
     }
 
     /// `reference` gives a row's place in `memory`, and its values.
