@@ -12,5 +12,7 @@ mod hub;
 mod long_text;
 mod mock_hub;
 mod outputs;
+#[cfg(target_os = "linux")]
+mod scale;
 mod streaming;
 mod tokenizers;
