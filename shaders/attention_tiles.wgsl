@@ -7,7 +7,7 @@
 
 @compute @workgroup_size({{ THREADS }})
 fn main(invocation: Invocation) {
-    me = invocation;
+    me = blocks_first(invocation);
     let tile = tiles[block()];
     let leader = rows[tile.x];
     let head = me.group.x;

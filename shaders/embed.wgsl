@@ -4,7 +4,11 @@
 
 @group(0) @binding({{ at.rows }}) var<storage, read> rows: array<Row>;
 // The embeddings of `params.tokens` tokens from `params.first_token` on.
-@group(0) @binding({{ at.words }}) var<storage, read> words: array<{{ weight }}8>;
+#if at.panels
+#include "shared/panels.wgsl"
+#else
+@group(0) @binding({{ at.weights }}) var<storage, read> weights: array<{{ weight }}8>;
+#endif
 #if at.positions
 @group(0) @binding({{ at.positions }}) var<storage, read> positions: array<Eight>;
 #endif
@@ -23,7 +27,11 @@ fn main(invocation: Invocation) {
         return;
     }
     for (var eight = me.index; eight < params.eights; eight += {{ THREADS }}u) {
-        var values = from_{{ weight }}(words[token * params.eights + eight]) * params.gain;
+#if at.panels
+        var values = panel_weights(token / PANEL * params.eights + eight, token % PANEL) * params.gain;
+#else
+        var values = from_{{ weight }}(weights[token * params.eights + eight]) * params.gain;
+#endif
 #if at.segments
         values += segments[row.segment * params.eights + eight];
 #endif

@@ -1,38 +1,46 @@
 // The product for adapters that run on the CPU: out = finish(norm(input) * weights^T), with no barrier in the loop.
-// A thread owns four columns of ROWS rows. All threads read the same input, which costs one scalar load;
-// the weights are gathered, which is slow, and so serve as many rows as possible.
+// A workgroup takes a panel of the weights, and a thread QUADS fours of its columns, for ROWS rows.
+// All threads read the same input, which costs one scalar load.
+#set each_reads_all = true
 #include "shared/prelude.wgsl"
-#include "shared/reduce.wgsl"
 #include "shared/normed_input.wgsl"
+#include "shared/panels.wgsl"
 #include "shared/epilogue.wgsl"
-
-@group(0) @binding({{ at.weights }}) var<storage, read> weights: array<{{ weight }}8>;
 
 @compute @workgroup_size({{ THREADS }})
 fn main(invocation: Invocation) {
-    me = invocation;
+    me = blocks_first(invocation);
     let first_row = block() * {{ ROWS }}u;
+    let live_rows = min(count - first_row, {{ ROWS }}u);
     open_rows(first_row);
-    let quad = me.group.x * {{ THREADS }}u + me.index;
-    let weights_at = min(quad, params.quads - 1u) * 4u * EIGHTS;
+    let first_quad = me.group.x * {{ QUADS * THREADS }}u + me.index;
 
-#for r in range(ROWS)
-    var sums{{ r }} = vec4f();
+#for index in range(ROWS * QUADS)
+    var sums{{ index }} = vec4f();
 #endfor
     for (var eight = 0u; eight < EIGHTS; eight++) {
+#for quad in range(QUADS)
 #for column in range(4)
-        let column{{ column }} = from_{{ weight }}(weights[weights_at + {{ column }}u * EIGHTS + eight]);
+        let column{{ quad }}_{{ column }} =
+            panel_weights(me.group.x * EIGHTS + eight, (me.index + {{ quad * THREADS }}u) * 4u + {{ column }}u);
 #endfor
-        let low = transpose(mat4x4f(column0[0], column1[0], column2[0], column3[0]));
-        let high = transpose(mat4x4f(column0[1], column1[1], column2[1], column3[1]));
+#for half in range(2)
+        let block{{ quad }}_{{ half }} = transpose(mat4x4f({% for column in range(4) %}column{{ quad }}_{{ column }}[{{ half }}], {% endfor %}));
+#endfor
+#endfor
 #for r in range(ROWS)
-        let x{{ r }} = read_input(sources[{{ r }}], eight);
-        sums{{ r }} = add_product(add_product(sums{{ r }}, low, x{{ r }}[0]), high, x{{ r }}[1]);
+        if {{ "true" if r < 4 else r ~ "u < live_rows" }} {
+            let x = read_input(sources[{{ r }}], eight);
+#for quad in range(QUADS)
+#set sums = "sums" ~ (r * QUADS + quad)
+            {{ sums }} = add_product(add_product({{ sums }}, block{{ quad }}_0, x[0]), block{{ quad }}_1, x[1]);
+#endfor
+        }
 #endfor
     }
 
-    var sums = array({% for r in range(ROWS) %}sums{{ r }}, {% endfor %});
-    for (var r = 0u; r < {{ ROWS }}u; r++) {
-        finish(first_row + r, quad, sums[r]);
+    var sums = array({% for index in range(ROWS * QUADS) %}sums{{ index }}, {% endfor %});
+    for (var index = 0u; index < live_rows * {{ QUADS }}u; index++) {
+        finish(first_row + index / {{ QUADS }}u, first_quad + index % {{ QUADS }}u * {{ THREADS }}u, sums[index]);
     }
 }

@@ -1,4 +1,5 @@
-// ROWS rows of the input, normed as they are read if the launcher binds a norm. Needs shared/reduce.wgsl.
+// ROWS rows of the input, normed as they are read if the launcher binds a norm. Needs shared/reduce.wgsl,
+// unless `each_reads_all` has every thread take the statistics by itself.
 
 const EIGHTS = {{ EIGHTS }}u;
 
@@ -55,7 +56,7 @@ fn open_rows(first_row: u32) {
 #for statistic in ({"layer": ["mean", "scale"], "rms": ["scale"]}[norm] if norm else [])
     {
         var sums = vec4f();
-        for (var eight = me.index; eight < EIGHTS; eight += {{ THREADS }}u) {
+        for (var eight = {{ "0u" if each_reads_all else "me.index" }}; eight < EIGHTS; eight += {{ 1 if each_reads_all else THREADS }}u) {
 #for r in four
             let values{{ r }} = centred(sources[{{ r }}], eight);
 #if statistic == "mean"
@@ -65,7 +66,7 @@ fn open_rows(first_row: u32) {
 #endif
 #endfor
         }
-        let means = workgroup_sum(sums) / {{ WIDTH }}.0;
+        let means = {{ "sums" if each_reads_all else "workgroup_sum(sums)" }} / {{ WIDTH }}.0;
         let results = {{ "means" if statistic == "mean" else "inverseSqrt(means + params.epsilon)" }};
 #for r in four
         sources[{{ r }}].{{ statistic }} = results[{{ r % 4 }}];

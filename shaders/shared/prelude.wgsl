@@ -14,6 +14,7 @@ struct Params {
 
 struct Invocation {
     @builtin(workgroup_id) group: vec3u,
+    @builtin(num_workgroups) groups: vec3u,
     @builtin(local_invocation_index) index: u32,
 #if subgroups
     @builtin(subgroup_id) subgroup: u32,
@@ -28,6 +29,15 @@ var<private> me: Invocation;
 // This workgroup's place along `count`. The scheduler cuts a long dispatch into several.
 fn block() -> u32 {
     return params.first_block + me.group.y;
+}
+
+// Renumbers the workgroups so that neighbours share `group.x`. A CPU deals them to its threads in long runs, which then
+// reuse the same weights or keys, and get an equal share of the blocks that are cheap.
+fn blocks_first(invocation: Invocation) -> Invocation {
+    var renumbered = invocation;
+    let index = invocation.group.y * invocation.groups.x + invocation.group.x;
+    renumbered.group = vec3u(index / invocation.groups.y, index % invocation.groups.y, 0u);
+    return renumbered;
 }
 
 // Stands for minus infinity, which Metal's fast math does not keep.

@@ -1,54 +1,36 @@
-//! GPU memory: creating, filling and reading it.
+//! Buffers: creating, filling and reading them.
 
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 
 use wgpu::BufferUsages;
 
-use super::{Gpu, Statistics, lock};
+use super::memory::{Held, UPLOAD_BYTES};
+use super::{Gpu, lock};
 use crate::error::{Result, ensure, error};
 
 /// A shared handle to a buffer.
 #[derive(Clone)]
-pub struct Buffer(Arc<Allocation>);
-
-struct Allocation {
-    raw: wgpu::Buffer,
-    statistics: Arc<Mutex<Statistics>>,
-}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        lock(&self.statistics).bytes -= self.raw.size();
-    }
-}
+pub struct Buffer(Arc<(wgpu::Buffer, Held)>);
 
 impl Buffer {
     pub fn raw(&self) -> &wgpu::Buffer {
-        &self.0.raw
+        &self.0.0
     }
 
     pub fn size(&self) -> usize {
-        self.0.raw.size() as usize
+        self.raw().size() as usize
     }
 }
 
-/// Staging memory that `write_buffer` may hold. Running out of it would lose the device.
-const UPLOAD_BYTES: usize = 16 << 20;
 const IDLE_READBACKS: usize = 32;
 
 impl Gpu {
     fn allocate(&self, bytes: usize, usage: BufferUsages) -> Result<Buffer> {
         // Whole 32-byte elements, the widest that a shader declares.
-        let size = bytes.max(1).next_multiple_of(32) as u64;
-        let (held, limit) = (lock(&self.statistics).bytes, self.memory_limit.unwrap_or(u64::MAX));
-        ensure!(held + size <= limit, OutOfMemory, "{size} more bytes would pass the limit of {limit}");
-        let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
-        let raw = self.guard(|| self.device.create_buffer(&descriptor))?;
-        self.count(|statistics| {
-            statistics.buffers += 1;
-            statistics.bytes += size;
-        });
-        Ok(Buffer(Arc::new(Allocation { raw, statistics: Arc::clone(&self.statistics) })))
+        let size = bytes.max(1).next_multiple_of(32);
+        let held = self.hold(size)?;
+        let descriptor = wgpu::BufferDescriptor { label: None, size: size as u64, usage, mapped_at_creation: false };
+        Ok(Buffer(Arc::new((self.guard(|| self.device.create_buffer(&descriptor))?, held))))
     }
 
     /// A buffer that shaders can bind whole.
@@ -92,11 +74,7 @@ impl Gpu {
     pub fn upload(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
         for (index, piece) in bytes.chunks(UPLOAD_BYTES).enumerate() {
             self.write(buffer, offset + index * UPLOAD_BYTES, piece)?;
-            if piece.len() >= UPLOAD_BYTES / 64 {
-                // Waiting first lets this copy run while the caller prepares the next.
-                self.wait(None)?;
-                self.guard(|| self.queue.submit([]))?;
-            }
+            self.release_staging(piece.len())?;
         }
         Ok(())
     }

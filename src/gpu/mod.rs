@@ -2,8 +2,10 @@
 
 mod adapter;
 mod buffer;
+mod memory;
 mod pipeline;
 mod statistics;
+mod texture;
 mod variant;
 
 use std::collections::HashMap;
@@ -14,6 +16,7 @@ pub use adapter::{Capabilities, Cooperative, DeviceInfo, DeviceOptions, KernelPa
 pub use buffer::{Buffer, Readback};
 pub use pipeline::Pipeline;
 pub use statistics::{KernelTime, Statistics};
+pub use texture::Texture;
 pub use variant::{Access, Variant};
 
 use crate::error::{Error, Result, error};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::{Access, Gpu, Variant, lock};
+use super::{Access, Gpu, Texture, Variant, lock};
 use crate::error::Result;
 
 pub struct Pipeline {
@@ -71,12 +71,10 @@ impl Gpu {
     pub fn bind_group<'a>(
         &self,
         pipeline: &Pipeline,
-        buffers: impl IntoIterator<Item = wgpu::BufferBinding<'a>>,
+        resources: impl IntoIterator<Item = wgpu::BindingResource<'a>>,
     ) -> Result<wgpu::BindGroup> {
-        let entries: Vec<_> = (0..)
-            .zip(buffers)
-            .map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(buffer) })
-            .collect();
+        let entries: Vec<_> =
+            (0..).zip(resources).map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource }).collect();
         self.count(|statistics| statistics.bind_groups += 1);
         let descriptor = wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries };
         self.guard(|| self.device.create_bind_group(&descriptor))
@@ -84,14 +82,15 @@ impl Gpu {
 }
 
 fn entry(binding: u32, access: Access) -> wgpu::BindGroupLayoutEntry {
+    let buffer = |ty| wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None };
     let ty = match access {
-        Access::Uniform => wgpu::BufferBindingType::Uniform,
-        Access::Read | Access::Write => wgpu::BufferBindingType::Storage { read_only: access == Access::Read },
+        Access::Uniform => buffer(wgpu::BufferBindingType::Uniform),
+        Access::Read | Access::Write => buffer(wgpu::BufferBindingType::Storage { read_only: access == Access::Read }),
+        Access::Fetch => wgpu::BindingType::StorageTexture {
+            access: wgpu::StorageTextureAccess::ReadOnly,
+            format: Texture::FORMAT,
+            view_dimension: wgpu::TextureViewDimension::D2,
+        },
     };
-    wgpu::BindGroupLayoutEntry {
-        binding,
-        visibility: wgpu::ShaderStages::COMPUTE,
-        ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
-        count: None,
-    }
+    wgpu::BindGroupLayoutEntry { binding, visibility: wgpu::ShaderStages::COMPUTE, ty, count: None }
 }

@@ -22,6 +22,8 @@ pub enum Access {
     Uniform,
     Read,
     Write,
+    /// A [`Texture`](super::Texture).
+    Fetch,
 }
 
 /// All that tells one pipeline from another.

@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use super::product::{self, FEW_ROWS, Shape};
+use super::product::{self, Shape};
 use super::rowwise::normed_input;
 use super::{Format, Matrix, Norm, Storage, Tensor, normalize, threads};
 use crate::error::Result;
@@ -116,7 +116,9 @@ pub fn linear(plan: &mut Recorder, source: Source<'_>, weights: &Weights, ending
     let rows = source.values.rows;
     let prepared;
     let mut source = source;
-    if rows.capacity > FEW_ROWS && (source.norm.is_some() || source.storage != source.values.storage) {
+    if !product::fuses_norm(&plan.capabilities, rows)
+        && (source.norm.is_some() || source.storage != source.values.storage)
+    {
         prepared = Tensor::scratch(plan, rows, source.values.width, source.storage);
         normalize(plan, source.values, source.norm, source.kept, &prepared);
         source = Source::from(&prepared);
@@ -128,13 +130,11 @@ pub fn linear(plan: &mut Recorder, source: Source<'_>, weights: &Weights, ending
         let dispatch = normed_input(product::dispatch(&plan.capabilities, shape), input, source.norm, source.kept)
             .detail(format_args!("{}x{}", part.rows, matrix.width))
             .flops_per_item(2 * part.rows * matrix.width)
-            .constant("weight", matrix.storage.format.name())
             .constant("bias", weights.bias)
             .float("gain", weights.gain / input.storage.scale / matrix.storage.scale)
             .integer("first_quad", part.first_row / 4)
-            .integer("quads", part.rows / 4)
-            .read("weights", &part.buffer);
-        plan.push(epilogue(dispatch, weights, ending));
+            .integer("quads", part.rows / 4);
+        plan.push(epilogue(matrix.bind(part, dispatch), weights, ending));
     }
 }
 

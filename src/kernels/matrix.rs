@@ -6,12 +6,18 @@ use rayon::prelude::*;
 
 use super::{Format, Storage};
 use crate::error::Result;
-use crate::gpu::{Buffer, Gpu};
+use crate::gpu::{Buffer, Gpu, Texture};
+use crate::scheduler::Dispatch;
 
 /// Bytes converted at a time.
 const CHUNK_BYTES: usize = 8 << 20;
 /// At four rows a workgroup, more would not fit along a grid's axis.
-const MAX_PART_ROWS: usize = 4 * 65528;
+const MAX_PART_ROWS: usize = 4 * 65520;
+/// The rows that one workgroup of a CPU reads side by side.
+pub(super) const PANEL: usize = 64;
+
+/// Sixteen bytes of a row.
+type Piece = [u32; 4];
 
 /// `[rows][width]`, both padded; a row for each output.
 #[derive(Clone)]
@@ -24,9 +30,18 @@ pub struct Matrix {
 
 #[derive(Clone)]
 pub(super) struct Part {
-    pub buffer: Buffer,
+    values: Values,
     pub first_row: usize,
     pub rows: usize,
+}
+
+#[derive(Clone)]
+enum Values {
+    /// `[row][piece]`.
+    Rows(Buffer),
+    /// `[panel][piece][row of the panel]`, for a CPU. Its driver gathers a buffer four bytes at a time, but fetches a
+    /// texel whole, and this order makes those fetches one stream.
+    Panels(Texture),
 }
 
 impl Matrix {
@@ -37,33 +52,69 @@ impl Matrix {
         storage: Storage,
         fill: impl Fn(usize, &mut [f32]) -> T + Sync,
     ) -> Result<(Self, Vec<T>)> {
-        let row_bytes = width * storage.format.bytes();
-        let part_rows = (gpu.capabilities.max_binding / row_bytes / 8 * 8).clamp(8, MAX_PART_ROWS);
-        let chunk_rows = CHUNK_BYTES.div_ceil(row_bytes).min(rows);
-        let mut chunk = vec![0u32; chunk_rows * row_bytes / 4];
+        let (row_bytes, max_binding) = (width * storage.format.bytes(), gpu.capabilities.max_binding);
+        let (panel, max_bytes) =
+            if gpu.capabilities.software { (PANEL, max_binding.min(Texture::MAX_BYTES)) } else { (1, max_binding) };
+        let (pieces, unit) = (row_bytes / size_of::<Piece>(), panel.max(8));
+        let part_rows = ((max_bytes / row_bytes).min(MAX_PART_ROWS) / unit).max(1) * unit;
+        let chunk_rows = CHUNK_BYTES.div_ceil(row_bytes).min(rows).next_multiple_of(panel);
+        let mut chunk = vec![Piece::default(); chunk_rows * pieces];
         let (mut parts, mut results) = (Vec::new(), Vec::new());
         for first_row in (0..rows).step_by(part_rows) {
-            let rows = part_rows.min(rows - first_row);
-            let buffer = gpu.buffer(rows * row_bytes)?;
-            for first in (0..rows).step_by(chunk_rows) {
-                let chunk = &mut chunk[..chunk_rows.min(rows - first) * row_bytes / 4];
-                let convert = |values: &mut Vec<f32>, (index, stored): (usize, &mut [u32])| {
-                    values.fill(0.0);
-                    let result = fill(first_row + first + index, values);
-                    store(values, storage, stored);
-                    result
+            let end = rows.min(first_row + part_rows);
+            let values = Values::new(gpu, (end - first_row).next_multiple_of(panel) * row_bytes)?;
+            for first in (first_row..end).step_by(chunk_rows) {
+                let chunk = &mut chunk[..chunk_rows.min(end - first).next_multiple_of(panel) * pieces];
+                let convert = |(index, out): (usize, &mut [Piece])| {
+                    let (mut values, mut stored) = (vec![0.0; width], vec![Piece::default(); pieces]);
+                    let convert_row = |(at, row): (usize, usize)| {
+                        values.fill(0.0);
+                        let result = fill(row, &mut values);
+                        store(&mut values, storage, &mut stored);
+                        let places = out[at / panel * panel * pieces + at % panel..].iter_mut().step_by(panel);
+                        stored.iter().zip(places).for_each(|(piece, place)| *place = *piece);
+                        result
+                    };
+                    (first + index * PANEL..end.min(first + chunk_rows))
+                        .take(PANEL)
+                        .enumerate()
+                        .map(convert_row)
+                        .collect::<Vec<_>>()
                 };
-                let stored_rows = chunk.par_chunks_mut(row_bytes / 4).enumerate().with_min_len(64);
-                results.par_extend(stored_rows.map_init(|| vec![0.0; width], convert));
-                gpu.upload(&buffer, first * row_bytes, bytemuck::cast_slice(chunk))?;
+                results.par_extend(chunk.par_chunks_mut(PANEL * pieces).enumerate().flat_map_iter(convert));
+                values.upload(gpu, (first - first_row) * row_bytes, bytemuck::cast_slice(chunk))?;
             }
-            parts.push(Part { buffer, first_row, rows });
+            parts.push(Part { values, first_row, rows: end - first_row });
         }
         Ok((Self { rows, width, storage, parts }, results))
     }
+
+    /// Binds a part as `weights`, or as what `shared/panels.wgsl` needs.
+    pub(super) fn bind(&self, part: &Part, dispatch: Dispatch) -> Dispatch {
+        let dispatch = dispatch.constant("weight", self.storage.format.name());
+        match &part.values {
+            Values::Rows(buffer) => dispatch.read("weights", buffer),
+            Values::Panels(texture) => {
+                dispatch.constant("PANEL", PANEL).constant("LINE_TEXELS", Texture::LINE_TEXELS).fetch("panels", texture)
+            }
+        }
+    }
 }
 
-fn store(values: &mut [f32], storage: Storage, stored: &mut [u32]) {
+impl Values {
+    fn new(gpu: &Gpu, bytes: usize) -> Result<Self> {
+        if gpu.capabilities.software { gpu.texture(bytes).map(Self::Panels) } else { gpu.buffer(bytes).map(Self::Rows) }
+    }
+
+    fn upload(&self, gpu: &Gpu, offset: usize, bytes: &[u8]) -> Result<()> {
+        match self {
+            Self::Rows(buffer) => gpu.upload(buffer, offset, bytes),
+            Self::Panels(texture) => gpu.upload_texels(texture, offset, bytes),
+        }
+    }
+}
+
+fn store(values: &mut [f32], storage: Storage, stored: &mut [Piece]) {
     if storage.scale != 1.0 {
         values.iter_mut().for_each(|value| *value *= storage.scale);
     }

@@ -1,10 +1,11 @@
 //! Which matrix-product kernel a shape gets, and with which tile.
 
+use super::matrix::PANEL;
 use crate::gpu::{Capabilities, Cooperative};
 use crate::scheduler::{Count, Dispatch};
 
-/// Up to here a product is bound by reading the weights, and norms its input itself.
-pub const FEW_ROWS: usize = 8;
+/// Up to here a product on a GPU is bound by reading the weights.
+const FEW_ROWS: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -13,6 +14,11 @@ pub struct Shape {
     pub eights: usize,
     /// Whether both operands are f16.
     pub halves: bool,
+}
+
+/// Whether a product norms its input itself, in every workgroup. On a CPU that soon costs more than a dispatch.
+pub fn fuses_norm(capabilities: &Capabilities, rows: Count) -> bool {
+    rows.capacity <= if capabilities.software { 1 } else { FEW_ROWS }
 }
 
 pub fn dispatch(capabilities: &Capabilities, shape: Shape) -> Dispatch {
@@ -36,15 +42,13 @@ impl Shape {
 }
 
 fn direct(shape: Shape) -> Dispatch {
+    const THREADS: usize = 8;
     // Few variants, since each takes a CPU driver a quarter of a second to compile.
-    let rows = match shape.rows.capacity {
-        1 => 1,
-        2..=FEW_ROWS => 4,
-        _ => 16,
-    };
+    let rows = [1, 4].into_iter().find(|&rows| shape.rows.capacity <= rows).unwrap_or(16);
     Dispatch::new("matmul_direct", shape.rows)
-        .grid(shape.columns.div_ceil(4 * 8), rows)
-        .constant("THREADS", 8)
+        .grid(shape.columns.div_ceil(PANEL), rows)
+        .constant("THREADS", THREADS)
+        .constant("QUADS", PANEL / 4 / THREADS)
         .constant("ROWS", rows)
 }
 

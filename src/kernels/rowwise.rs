@@ -22,17 +22,15 @@ pub fn embed(plan: &mut Recorder, count: Count, rows: &Memory, embedding: &Embed
     for part in &words.parts {
         let dispatch = Dispatch::new("embed", count)
             .constant("THREADS", row_threads(plan, words.width))
-            .constant("weight", words.storage.format.name())
             .integer("eights", words.width / 8)
             .integer("first_token", part.first_row)
             .integer("tokens", part.rows)
             .float("gain", embedding.scale / words.storage.scale)
             .read("rows", rows)
-            .read("words", &part.buffer)
             .with(embedding.positions.as_ref(), |dispatch, table| dispatch.read("positions", table))
             .with(embedding.segments.as_ref(), |dispatch, table| dispatch.read("segments", table))
             .write("out", &out.memory);
-        plan.push(dispatch);
+        plan.push(words.bind(part, dispatch));
     }
     out
 }

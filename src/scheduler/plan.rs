@@ -104,15 +104,17 @@ impl Plan {
             Memory::Scratch(index) => self.scratch[*index].as_ref().expect("a dispatch uses this memory"),
             Memory::Input(_) => &self.inputs,
             Memory::Fixed(buffer) => buffer,
+            Memory::Texture(_) => unreachable!("textures hold only weights"),
         }
     }
 
-    fn binding<'a>(&'a self, memory: &'a Memory) -> wgpu::BufferBinding<'a> {
+    fn binding<'a>(&'a self, memory: &'a Memory) -> wgpu::BindingResource<'a> {
         let (offset, size) = match memory {
+            Memory::Texture(texture) => return wgpu::BindingResource::TextureView(texture.view()),
             Memory::Input(input) => (input.offset as u64, NonZeroU64::new(input.bytes as u64)),
             _ => (0, None),
         };
-        wgpu::BufferBinding { buffer: self.buffer(memory).raw(), offset, size }
+        wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer: self.buffer(memory).raw(), offset, size })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Describing work, with no device at hand.
 
-use crate::gpu::{Access, Buffer, Capabilities, Variant};
+use crate::gpu::{Access, Buffer, Capabilities, Texture, Variant};
 
 /// Bindings start on multiples of this on every adapter.
 pub const BINDING_ALIGNMENT: usize = 256;
@@ -12,6 +12,7 @@ pub enum Memory {
     Input(Input),
     /// Outlives the plan: weights, caches.
     Fixed(Buffer),
+    Texture(Texture),
 }
 
 /// A range of the one buffer that the host fills before a run.
@@ -116,6 +117,10 @@ impl Dispatch {
 
     pub fn write(self, name: &'static str, memory: impl Into<Memory>) -> Self {
         self.bind(name, Access::Write, memory.into())
+    }
+
+    pub fn fetch(self, name: &'static str, texture: &Texture) -> Self {
+        self.bind(name, Access::Fetch, Memory::Texture(texture.clone()))
     }
 
     /// Applies `extend` if there is a value.

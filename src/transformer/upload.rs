@@ -73,8 +73,7 @@ impl<'a> Uploader<'a> {
     /// An activation whose columns have these bounds.
     pub fn operand(&self, layout: Layout, bounds: &[f32]) -> Operand {
         let half = bounds::as_half(bounds);
-        // A CPU gains nothing from f16 activations: they sit in its caches, and must be converted to be used.
-        let narrow = self.precision == Precision::Auto && !self.gpu.capabilities.software;
+        let narrow = self.precision == Precision::Auto;
         Operand { layout, range: None, storage: half.filter(|_| narrow).unwrap_or(Storage::FULL), wide: half.is_none() }
     }
 

@@ -72,12 +72,8 @@ impl<'a> Trial<'a> {
         Ok(trial)
     }
 
-    fn weight_storage(&self) -> Storage {
-        if self.half { Storage { format: Format::Half, scale: 4.0 } } else { Storage::FULL }
-    }
-
     fn storage(&self) -> Storage {
-        if self.plan.capabilities.software { Storage::FULL } else { self.weight_storage() }
+        if self.half { Storage { format: Format::Half, scale: 4.0 } } else { Storage::FULL }
     }
 
     fn count(&mut self, value: usize) -> Count {
