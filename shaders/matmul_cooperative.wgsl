@@ -2,7 +2,7 @@
 // Four subgroups own the quarters of a square tile, FRAGMENTS x FRAGMENTS matrices each.
 #include "shared/cooperative.wgsl"
 #include "shared/prelude.wgsl"
-#include "shared/epilogue.wgsl"
+#include "shared/split.wgsl"
 #from "shared/staging.wgsl" import fetch, stage
 #from "shared/tile.wgsl" import tile, load
 #set QUARTER = FRAGMENTS * SIDE
@@ -40,7 +40,8 @@ fn finish_strips(first_row: u32, first_column: u32) {
 fn main(invocation: Invocation) {
     me = invocation;
     let first_row = block() * {{ TILE }}u;
-    let first_column = me.group.x * {{ TILE }}u;
+    let first_column = column_tile() * {{ TILE }}u;
+    let range = inner_range();
     // If the driver chose narrower subgroups than it could, the extra ones repeat the work of the first four.
     let quarter = me.subgroup % 4u;
     let down = quarter / 2u * {{ QUARTER }}u;
@@ -51,9 +52,9 @@ fn main(invocation: Invocation) {
     var sums{{ i }}_{{ j }}: Sums;
 #endfor
 #endfor
-{{ fetch("var", "input", TILE, "first_row", "count", "0u") }}
-{{ fetch("var", "weights", TILE, "first_column", "params.quads * 4u", "0u") }}
-    for (var first = 0u; first < {{ EIGHTS }}u; first += {{ STEP }}u) {
+{{ fetch("var", "input", TILE, "first_row", "count", "range.x") }}
+{{ fetch("var", "weights", TILE, "first_column", "params.quads * 4u", "range.x") }}
+    for (var first = range.x; first < range.y; first += {{ STEP }}u) {
 {{ stage("input", "Halves", TILE, "first") }}
 {{ stage("weights", "Halves", TILE, "first") }}
         workgroupBarrier();

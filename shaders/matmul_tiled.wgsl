@@ -1,7 +1,7 @@
 // The product with no optional feature: out = finish(input * weights^T).
 // 16 x 16 threads own a tile of TILE_ROWS x TILE_COLUMNS, and keep up to 8 x 8 sums each in registers.
 #include "shared/prelude.wgsl"
-#include "shared/epilogue.wgsl"
+#include "shared/split.wgsl"
 #from "shared/staging.wgsl" import fetch, stage
 #set ROWS, QUADS = TILE_ROWS // 16, TILE_COLUMNS // 64
 
@@ -30,7 +30,8 @@ fn stage_weights(column: u32, eight: u32, stored: {{ weight }}8) {
 fn main(invocation: Invocation) {
     me = invocation;
     let first_row = block() * {{ TILE_ROWS }}u;
-    let first_column = me.group.x * {{ TILE_COLUMNS }}u;
+    let first_column = column_tile() * {{ TILE_COLUMNS }}u;
+    let range = inner_range();
     let across = me.index % 16u;
     let down = me.index / 16u;
 
@@ -39,9 +40,9 @@ fn main(invocation: Invocation) {
     var sums{{ r }}_{{ quad }} = vec4f();
 #endfor
 #endfor
-{{ fetch("var", "input", TILE_ROWS, "first_row", "count", "0u") }}
-{{ fetch("var", "weights", TILE_COLUMNS, "first_column", "params.quads * 4u", "0u") }}
-    for (var first = 0u; first < {{ EIGHTS }}u; first += {{ STEP }}u) {
+{{ fetch("var", "input", TILE_ROWS, "first_row", "count", "range.x") }}
+{{ fetch("var", "weights", TILE_COLUMNS, "first_column", "params.quads * 4u", "range.x") }}
+    for (var first = range.x; first < range.y; first += {{ STEP }}u) {
 {{ stage("input", operand ~ "8", TILE_ROWS, "first") }}
 {{ stage("weights", weight ~ "8", TILE_COLUMNS, "first") }}
         workgroupBarrier();

@@ -10,7 +10,7 @@ use super::state::State;
 use super::{Outcome, Request};
 use crate::error::{Error, Result, ensure};
 use crate::kernels::Report;
-use crate::scheduler::{Pending, Pool, Submission};
+use crate::scheduler::{Pending, Submission};
 use crate::transformer::Transformer;
 
 const MAX_ROWS: usize = 256;
@@ -49,7 +49,6 @@ struct Memory {
     caches: [Cache; 2],
     state: State,
     plans: Plans,
-    pool: Pool,
     /// Tokens and their slots, oldest first.
     kept: VecDeque<(Vec<u32>, Vec<u32>)>,
 }
@@ -57,7 +56,7 @@ struct Memory {
 impl Memory {
     fn new(model: &Transformer) -> Self {
         let caches = model.slot_bytes().map(|bytes| Cache::new(&model.gpu, bytes));
-        Self { caches, state: State::default(), plans: Plans::default(), pool: Pool::default(), kept: VecDeque::new() }
+        Self { caches, state: State::default(), plans: Plans::default(), kept: VecDeque::new() }
     }
 
     /// The slots of a kept conversation that `tokens` continue.
@@ -187,7 +186,7 @@ impl Engine {
         let established = self.running.len();
         self.admit();
         let (model, gpu) = (&*self.model, &*self.model.gpu);
-        let Memory { caches, state, plans, pool, .. } = &mut self.memory;
+        let Memory { caches, state, plans, .. } = &mut self.memory;
         if self.running.iter().any(Running::lacks_slots) {
             self.running.iter_mut().for_each(|running| running.supply(SUPPLY_STEPS, state, &mut caches[0]));
         }
@@ -196,12 +195,12 @@ impl Engine {
             return Ok(false);
         }
         if [caches[0].grow(gpu)?, caches[1].grow(gpu)?, state.grow(gpu)?].contains(&true) {
-            *plans = Plans::default();
+            plans.clear();
         }
         let changes = std::mem::take(&mut state.changes);
         let state = state.buffer.as_ref().expect("the state has grown");
         let submission = Submission::new(gpu)?;
-        let mut passes = Passes { model, plans, pool, caches, state, token_budget: self.limits.tokens, submission };
+        let mut passes = Passes { model, plans, caches, state, token_budget: self.limits.tokens, submission };
         passes.patch(&changes)?;
         passes.encode(&self.running[established..])?;
         passes.prefill(&self.running[established..])?;

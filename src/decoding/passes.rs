@@ -4,7 +4,7 @@ use super::cache::Cache;
 use super::search::Running;
 use crate::error::Result;
 use crate::kernels::{self, Choice, Report};
-use crate::scheduler::{Count, Feed, Input, Memory, PlanCache, Pool, Submission};
+use crate::scheduler::{Count, Feed, Input, Memory, PlanCache, Pool, Submission, bucket};
 use crate::transformer::{Caches, Capacity, Packed, Ports, Transformer};
 
 /// Changes to the state in one dispatch.
@@ -13,10 +13,17 @@ const MAX_CHANGES: usize = 1 << 16;
 /// Plans bind the caches and the state, and are dropped when one of those is replaced.
 #[derive(Default)]
 pub struct Plans {
+    pool: Pool,
     patches: PlanCache<usize, (Count, Input)>,
     sources: PlanCache<Capacity, Ports>,
     prefills: PlanCache<Capacity, Ports>,
     steps: PlanCache<(usize, [usize; 2], Choice), StepPorts>,
+}
+
+impl Plans {
+    pub fn clear(&mut self) {
+        *self = Self { pool: std::mem::take(&mut self.pool).without_plans(), ..Self::default() };
+    }
 }
 
 struct StepPorts {
@@ -29,7 +36,6 @@ struct StepPorts {
 pub struct Passes<'a> {
     pub model: &'a Transformer,
     pub plans: &'a mut Plans,
-    pub pool: &'a mut Pool,
     pub caches: &'a [Cache; 2],
     pub state: &'a crate::gpu::Buffer,
     pub token_budget: usize,
@@ -44,11 +50,12 @@ impl Passes<'_> {
     pub fn patch(&mut self, changes: &[[u32; 2]]) -> Result<()> {
         for changes in changes.chunks(MAX_CHANGES) {
             let capacity = changes.len().next_power_of_two().max(4096);
-            let (plan, (count, input)) = self.plans.patches.get(&self.model.gpu, self.pool, capacity, |plan| {
-                let (count, input) = (plan.count(capacity), plan.input::<[u32; 2]>(capacity));
-                kernels::patch(plan, count, &input.into(), self.state);
-                (count, input)
-            })?;
+            let (plan, (count, input)) =
+                self.plans.patches.get(&self.model.gpu, &mut self.plans.pool, capacity, |plan| {
+                    let (count, input) = (plan.count(capacity), plan.input::<[u32; 2]>(capacity));
+                    kernels::patch(plan, count, &input.into(), self.state);
+                    (count, input)
+                })?;
             let mut feed = Feed::default();
             feed.count(*count, changes.len());
             feed.set(*input, changes);
@@ -103,11 +110,11 @@ impl Passes<'_> {
         let (plan, ports) = if of_source {
             self.plans
                 .sources
-                .get(&model.gpu, self.pool, capacity, |plan| model.record_source(plan, capacity, caches))?
+                .get(&model.gpu, &mut self.plans.pool, capacity, |plan| model.record_source(plan, capacity, caches))?
         } else {
             self.plans
                 .prefills
-                .get(&model.gpu, self.pool, capacity, |plan| model.record_prefill(plan, capacity, caches))?
+                .get(&model.gpu, &mut self.plans.pool, capacity, |plan| model.record_prefill(plan, capacity, caches))?
         };
         let mut feed = Feed::default();
         ports.feed(&mut feed, packed);
@@ -125,9 +132,9 @@ impl Passes<'_> {
             keys = [keys[0].max(running.length), keys[1].max(running.source_slots.len())];
             choice = choice.union(running.search.choice());
         }
-        let (rows, keys) = (beams.len().next_power_of_two(), keys.map(usize::next_power_of_two));
+        let (rows, keys) = (bucket(beams.len()), keys.map(usize::next_power_of_two));
         let (model, state, slots) = (self.model, self.state, self.state.into());
-        let (plan, ports) = self.plans.steps.get(&model.gpu, self.pool, (rows, keys, choice), |plan| {
+        let (plan, ports) = self.plans.steps.get(&model.gpu, &mut self.plans.pool, (rows, keys, choice), |plan| {
             let [beams, searches] = [(); 2].map(|()| (plan.count(rows), plan.input::<[u32; 2]>(rows)));
             let next = kernels::next_rows(plan, beams.0, &beams.1.into(), state);
             let logits = model.record_step(plan, beams.0, next, keys, caches(self.caches, &slots));

@@ -126,15 +126,27 @@ pub fn linear(plan: &mut Recorder, source: Source<'_>, weights: &Weights, ending
     let (input, matrix) = (source.values, &weights.matrix);
     for part in &matrix.parts {
         let halves = [input.storage.format, matrix.storage.format] == [Format::Half; 2];
-        let shape = Shape { rows, columns: part.rows, eights: matrix.width / 8, halves };
-        let dispatch = normed_input(product::dispatch(&plan.capabilities, shape), input, source.norm, source.kept)
-            .detail(format_args!("{}x{}", part.rows, matrix.width))
-            .flops_per_item(2 * part.rows * matrix.width)
+        let shape =
+            Shape { rows, columns: part.rows, eights: matrix.width / 8, halves, splits: 1 }.split(&plan.capabilities);
+        let of_part = |dispatch: Dispatch| {
+            dispatch.detail(format_args!("{}x{}", part.rows, matrix.width)).integer("quads", part.rows / 4)
+        };
+        let product = normed_input(product::dispatch(&plan.capabilities, shape), input, source.norm, source.kept);
+        let mut last = of_part(matrix.bind(part, product)).flops_per_item(2 * part.rows * matrix.width);
+        if shape.splits > 1 {
+            let shares = plan.scratch(rows.capacity * shape.splits * part.rows * 4);
+            plan.push(last.integer("splits", shape.splits).integer("share", shape.share()).write("shares", &shares));
+            last = of_part(Dispatch::new("matmul_merge", rows))
+                .grid((part.rows / 4).div_ceil(64), 1)
+                .constant("THREADS", 64)
+                .integer("splits", shape.splits)
+                .read("shares", shares);
+        }
+        let last = last
             .constant("bias", weights.bias)
             .float("gain", weights.gain / input.storage.scale / matrix.storage.scale)
-            .integer("first_quad", part.first_row / 4)
-            .integer("quads", part.rows / 4);
-        plan.push(epilogue(matrix.bind(part, dispatch), weights, ending));
+            .integer("first_quad", part.first_row / 4);
+        plan.push(epilogue(last, weights, ending));
     }
 }
 

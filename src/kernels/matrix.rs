@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::{Format, Storage};
 use crate::error::Result;
-use crate::gpu::{Buffer, Gpu, Texture};
+use crate::gpu::{Buffer, Capabilities, Gpu, Texture};
 use crate::scheduler::Dispatch;
 
 /// Bytes converted at a time.
@@ -48,13 +48,14 @@ impl Matrix {
     /// Calls `fill` on each row, zeroed, from several threads. Returns what those calls returned too.
     pub fn upload<T: Send>(
         gpu: &Gpu,
+        capabilities: &Capabilities,
         [rows, width]: [usize; 2],
         storage: Storage,
         fill: impl Fn(usize, &mut [f32]) -> T + Sync,
     ) -> Result<(Self, Vec<T>)> {
-        let (row_bytes, max_binding) = (width * storage.format.bytes(), gpu.capabilities.max_binding);
+        let (row_bytes, max_binding) = (width * storage.format.bytes(), capabilities.max_binding);
         let (panel, max_bytes) =
-            if gpu.capabilities.software { (PANEL, max_binding.min(Texture::MAX_BYTES)) } else { (1, max_binding) };
+            if capabilities.software { (PANEL, max_binding.min(Texture::MAX_BYTES)) } else { (1, max_binding) };
         let (pieces, unit) = (row_bytes / size_of::<Piece>(), panel.max(8));
         let part_rows = ((max_bytes / row_bytes).min(MAX_PART_ROWS) / unit).max(1) * unit;
         let chunk_rows = CHUNK_BYTES.div_ceil(row_bytes).min(rows).next_multiple_of(panel);
@@ -62,7 +63,12 @@ impl Matrix {
         let (mut parts, mut results) = (Vec::new(), Vec::new());
         for first_row in (0..rows).step_by(part_rows) {
             let end = rows.min(first_row + part_rows);
-            let values = Values::new(gpu, (end - first_row).next_multiple_of(panel) * row_bytes)?;
+            let bytes = (end - first_row).next_multiple_of(panel) * row_bytes;
+            let values = if capabilities.software {
+                Values::Panels(gpu.texture(bytes)?)
+            } else {
+                Values::Rows(gpu.buffer(bytes)?)
+            };
             for first in (first_row..end).step_by(chunk_rows) {
                 let chunk = &mut chunk[..chunk_rows.min(end - first).next_multiple_of(panel) * pieces];
                 let convert = |(index, out): (usize, &mut [Piece])| {
@@ -102,10 +108,6 @@ impl Matrix {
 }
 
 impl Values {
-    fn new(gpu: &Gpu, bytes: usize) -> Result<Self> {
-        if gpu.capabilities.software { gpu.texture(bytes).map(Self::Panels) } else { gpu.buffer(bytes).map(Self::Rows) }
-    }
-
     fn upload(&self, gpu: &Gpu, offset: usize, bytes: &[u8]) -> Result<()> {
         match self {
             Self::Rows(buffer) => gpu.upload(buffer, offset, bytes),

@@ -5,7 +5,7 @@ use half::f16;
 use super::{Activation, Ending, Format, Matrix, Source, Storage, Tensor, Weights, linear};
 use crate::error::Result;
 use crate::gpu::Gpu;
-use crate::scheduler::{Feed, Plan, Pool, Recorder, Submission};
+use crate::scheduler::{Feed, Plan, Recorder, Submission};
 
 pub fn multiplies_correctly(gpu: &Gpu) -> Result<bool> {
     const SIZE: usize = 32;
@@ -15,7 +15,7 @@ pub fn multiplies_correctly(gpu: &Gpu) -> Result<bool> {
     let storage = Storage { format: Format::Half, scale: 1.0 };
     let fill =
         |column, out: &mut [f32]| out.iter_mut().enumerate().for_each(|(inner, out)| *out = right(column, inner));
-    let weights = Weights::new(gpu, Matrix::upload(gpu, [SIZE; 2], storage, fill)?.0, None, None)?;
+    let weights = Weights::new(gpu, Matrix::upload(gpu, &gpu.capabilities, [SIZE; 2], storage, fill)?.0, None, None)?;
     let values: Vec<_> = (0..SIZE * SIZE).map(|at| f16::from_f32(left(at / SIZE, at % SIZE))).collect();
 
     let mut recorder = Recorder::new(gpu.capabilities);
@@ -23,7 +23,7 @@ pub fn multiplies_correctly(gpu: &Gpu) -> Result<bool> {
     let input = Tensor { memory: (&gpu.constant(&values)?).into(), rows, width: SIZE, storage };
     let out = Tensor::scratch(&mut recorder, rows, SIZE, Storage::FULL);
     linear(&mut recorder, Source::from(&input), &weights, Ending::Store(Activation::Identity, &out));
-    let mut plan = Plan::build(gpu, &mut Pool::default(), recorder)?;
+    let mut plan = Plan::build(gpu, recorder)?;
     let mut feed = Feed::default();
     feed.count(rows, SIZE);
     let mut submission = Submission::new(gpu)?;

@@ -14,6 +14,8 @@ pub struct Shape {
     pub eights: usize,
     /// Whether both operands are f16.
     pub halves: bool,
+    /// The workgroups that share out the inner dimension of each tile.
+    pub splits: usize,
 }
 
 /// Whether a product norms its input itself, in every workgroup. On a CPU that soon costs more than a dispatch.
@@ -31,8 +33,30 @@ pub fn dispatch(capabilities: &Capabilities, shape: Shape) -> Dispatch {
 }
 
 impl Shape {
+    /// Splits a long inner dimension where tiles of a useful size would leave most of the GPU idle.
+    pub fn split(self, capabilities: &Capabilities) -> Self {
+        let tiles = self.workgroups([64; 2]);
+        let is_tiled = !capabilities.software && self.rows.capacity > FEW_ROWS;
+        // On a shorter one, the merge's dispatch costs what the split saves.
+        if !is_tiled || self.eights < 256 || tiles >= 64 {
+            return self;
+        }
+        let room = capabilities.max_binding / (self.rows.capacity * self.columns * 4);
+        let splits = (192 / tiles).min(8).min(room).max(1);
+        Self { splits: self.eights.div_ceil(Self { splits, ..self }.share()), ..self }
+    }
+
+    /// The eights of one split: a multiple of every kernel's step.
+    pub fn share(self) -> usize {
+        self.eights.div_ceil(self.splits).next_multiple_of(16)
+    }
+
+    fn across(self, tile_columns: usize) -> usize {
+        self.columns.div_ceil(tile_columns) * self.splits
+    }
+
     fn workgroups(self, [rows, columns]: [usize; 2]) -> usize {
-        self.rows.capacity.div_ceil(rows) * self.columns.div_ceil(columns)
+        self.rows.capacity.div_ceil(rows) * self.across(columns)
     }
 
     /// Whether a tile leaves at least `workgroups` workgroups, with no rows to spare.
@@ -68,7 +92,7 @@ fn matvec(shape: Shape) -> Dispatch {
 fn tiled(shape: Shape) -> Dispatch {
     let tile = [[128, 128], [64, 64]].into_iter().find(|&tile| shape.fills(tile, 96)).unwrap_or([16, 64]);
     Dispatch::new("matmul_tiled", shape.rows)
-        .grid(shape.columns.div_ceil(tile[1]), tile[0])
+        .grid(shape.across(tile[1]), tile[0])
         .constant("THREADS", 256)
         .constant("TILE_ROWS", tile[0])
         .constant("TILE_COLUMNS", tile[1])
@@ -89,7 +113,7 @@ fn cooperative(matrices: Cooperative, workgroup_bytes: usize, shape: Shape) -> D
         .map_or((1, 8), |(fragments, step, _)| (fragments, step));
     let tile = 2 * fragments * side;
     with_matrices(Dispatch::new("matmul_cooperative", shape.rows), matrices)
-        .grid(shape.columns.div_ceil(tile), tile)
+        .grid(shape.across(tile), tile)
         .constant("FRAGMENTS", fragments)
         .constant("STEP", step.min(shape.eights.next_power_of_two().max(side / 8)))
 }

@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::pool::Pool;
+use super::placement::Placement;
 use super::recorder::{BINDING_ALIGNMENT, Count, Dispatch, Input, Memory, Recorder};
 use crate::error::{Result, ensure};
 use crate::gpu::{Buffer, Gpu, Pipeline};
@@ -21,14 +21,16 @@ pub struct Plan {
     pub(super) fed: Vec<u8>,
     /// The command buffer that last ran this plan.
     pub(super) last_run: Option<u64>,
-    scratch: Vec<Option<Buffer>>,
+    placement: Placement,
+    scratch: Vec<Buffer>,
 }
 
 /// A dispatch, or if it is too long for a grid or a submission, a slice of it.
 pub(super) struct Step {
     pub label: String,
     pipeline: Arc<Pipeline>,
-    bindings: wgpu::BindGroup,
+    memory: Vec<Memory>,
+    bindings: Option<wgpu::BindGroup>,
     count: Count,
     blocks: Range<usize>,
     flops_per_block: f64,
@@ -48,7 +50,7 @@ impl Step {
 
     pub fn encode(&self, pass: &mut wgpu::ComputePass<'_>, feed: &Feed) {
         pass.set_pipeline(&self.pipeline.raw);
-        pass.set_bind_group(0, &self.bindings, &[]);
+        pass.set_bind_group(0, self.bindings.as_ref(), &[]);
         pass.dispatch_workgroups(self.across as u32, self.live_blocks(feed) as u32, 1);
     }
 }
@@ -65,8 +67,15 @@ impl Dispatch {
 }
 
 impl Plan {
-    pub fn build(gpu: &Gpu, pool: &mut Pool, recorder: Recorder) -> Result<Self> {
-        let scratch = pool.assign(gpu, &recorder)?;
+    /// A plan with scratch memory of its own.
+    pub fn build(gpu: &Gpu, recorder: Recorder) -> Result<Self> {
+        let mut plan = Self::unbound(gpu, recorder)?;
+        let scratch = plan.scratch_sizes().iter().map(|&bytes| gpu.scratch(bytes)).collect::<Result<Vec<_>>>()?;
+        plan.bind(gpu, &scratch)?;
+        Ok(plan)
+    }
+
+    pub(super) fn unbound(gpu: &Gpu, recorder: Recorder) -> Result<Self> {
         let pipelines = gpu.pipelines(&recorder.dispatches.iter().map(|step| &step.variant).collect::<Vec<_>>())?;
         let compiled = recorder.dispatches.iter().zip(&pipelines);
         let slices: Vec<_> = compiled.flat_map(|pair| pair.0.slices().map(move |blocks| (pair, blocks))).collect();
@@ -78,17 +87,16 @@ impl Plan {
         let inputs = gpu.input_buffer(recorder.input_bytes + params.len() * 4)?;
         gpu.write(&inputs, recorder.input_bytes, bytemuck::cast_slice(&params))?;
 
-        let mut plan = Self { steps: Vec::new(), inputs, fed: Vec::new(), last_run: None, scratch };
+        let mut steps = Vec::new();
         for (index, ((dispatch, pipeline), blocks)) in slices.into_iter().enumerate() {
             ensure!(dispatch.across <= GRID_AXIS, Unsupported, "{} is too wide for one dispatch", dispatch.label);
             let offset = recorder.input_bytes + index * BINDING_ALIGNMENT;
             let params = Memory::Input(Input { offset, bytes: BINDING_ALIGNMENT });
-            let buffers = [&params].into_iter().chain(&dispatch.memory).map(|memory| plan.binding(memory));
-            let bindings = gpu.bind_group(pipeline, buffers)?;
-            plan.steps.push(Step {
+            steps.push(Step {
                 label: dispatch.label.clone(),
                 pipeline: Arc::clone(pipeline),
-                bindings,
+                memory: std::iter::once(params).chain(dispatch.memory.iter().cloned()).collect(),
+                bindings: None,
                 count: dispatch.count,
                 blocks,
                 flops_per_block: dispatch.flops_per_block(),
@@ -96,12 +104,39 @@ impl Plan {
                 per_group: dispatch.per_group,
             });
         }
-        Ok(plan)
+        let placement = Placement::new(&recorder);
+        Ok(Self { steps, inputs, fed: Vec::new(), last_run: None, placement, scratch: Vec::new() })
+    }
+
+    pub(super) fn scratch_sizes(&self) -> &[usize] {
+        &self.placement.sizes
+    }
+
+    /// `scratch` has a buffer of at least each of [`Self::scratch_sizes`].
+    pub(super) fn bind(&mut self, gpu: &Gpu, scratch: &[Buffer]) -> Result<()> {
+        self.scratch = scratch.to_vec();
+        for index in 0..self.steps.len() {
+            let Step { pipeline, memory, .. } = &self.steps[index];
+            self.steps[index].bindings =
+                Some(gpu.bind_group(pipeline, memory.iter().map(|memory| self.binding(memory)))?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn unbind(&mut self) {
+        self.scratch.clear();
+        self.steps.iter_mut().for_each(|step| step.bindings = None);
+    }
+
+    pub(super) fn is_bound(&self) -> bool {
+        self.steps.iter().all(|step| step.bindings.is_some())
     }
 
     pub(super) fn buffer<'a>(&'a self, memory: &'a Memory) -> &'a Buffer {
         match memory {
-            Memory::Scratch(index) => self.scratch[*index].as_ref().expect("a dispatch uses this memory"),
+            Memory::Scratch(index) => {
+                &self.scratch[self.placement.places[*index].expect("a dispatch uses this memory")]
+            }
             Memory::Input(_) => &self.inputs,
             Memory::Fixed(buffer) => buffer,
             Memory::Texture(_) => unreachable!("textures hold only weights"),

@@ -145,11 +145,19 @@ pub struct Recorder {
     pub(super) scratch_bytes: Vec<usize>,
     pub(super) input_bytes: usize,
     pub(super) outputs: Vec<usize>,
+    pub(super) carried: Option<usize>,
 }
 
 impl Recorder {
     pub fn new(capabilities: Capabilities) -> Self {
-        Self { capabilities, dispatches: Vec::new(), scratch_bytes: Vec::new(), input_bytes: 0, outputs: Vec::new() }
+        Self {
+            capabilities,
+            dispatches: Vec::new(),
+            scratch_bytes: Vec::new(),
+            input_bytes: 0,
+            outputs: Vec::new(),
+            carried: None,
+        }
     }
 
     pub fn scratch(&mut self, bytes: usize) -> Memory {
@@ -174,6 +182,13 @@ impl Recorder {
             self.outputs.push(index);
         }
         memory
+    }
+
+    /// The one value that passes from a plan to those that run after it in its pool. Those ask for it with no bytes.
+    pub fn carried(&mut self, bytes: usize) -> Memory {
+        self.carried = Some(self.scratch_bytes.len());
+        let memory = self.scratch(bytes);
+        self.output(memory)
     }
 
     pub fn push(&mut self, dispatch: Dispatch) {

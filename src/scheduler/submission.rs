@@ -114,7 +114,7 @@ impl Pending {
 mod tests {
     use super::*;
     use crate::kernels;
-    use crate::scheduler::{Pool, Recorder};
+    use crate::scheduler::Recorder;
 
     #[test]
     fn long_work_is_cut_into_several_submissions() {
@@ -124,7 +124,7 @@ mod tests {
         let (count, changes) = (recorder.count(1024), recorder.input::<[u32; 2]>(1024));
         kernels::patch(&mut recorder, count, &changes.into(), &state);
         recorder.dispatches[0] = recorder.dispatches[0].clone().flops_per_item(FLOPS_PER_SUBMISSION as usize / 256);
-        let mut plan = Plan::build(gpu, &mut Pool::default(), recorder).unwrap();
+        let mut plan = Plan::build(gpu, recorder).unwrap();
         let mut feed = Feed::default();
         feed.count(count, 700);
         feed.set(changes, &(0..700u32).map(|address| [address; 2]).collect::<Vec<_>>());

@@ -24,6 +24,8 @@ pub use fill_mask::{Candidate, Filling, MaskFiller};
 pub use generate::{Generator, Task};
 pub use generate_options::GenerateOptions;
 pub use loading::LoadOptions;
+#[cfg(feature = "cli")]
+pub(crate) use loading::Opened;
 pub use model::{Model, Token};
 pub use rerank::{Ranking, Reranker};
 pub use score::{Score, Scorer};

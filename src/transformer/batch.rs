@@ -7,7 +7,7 @@ use super::tiles::TileList;
 use crate::error::{Result, ensure, error};
 use crate::gpu::Capabilities;
 use crate::kernels::{Queries, Row, Tile, Tiles};
-use crate::scheduler::{Count, Feed, Input, Memory, Recorder};
+use crate::scheduler::{Count, Feed, Input, Memory, Recorder, bucket};
 
 /// Token ids for a model, and what may go with them.
 #[derive(Debug, Clone, Default)]
@@ -153,13 +153,13 @@ impl<'a> Packed<'a> {
 
     /// The bucket that this batch falls in. No buffer may have more than `max_rows` rows.
     pub fn capacity(&self, max_rows: usize) -> Capacity {
-        let bucket = |count: usize| if count == 0 { 0 } else { count.next_power_of_two() };
+        let power = |count: usize| if count == 0 { 0 } else { count.next_power_of_two() };
         let keys = |row: &Row| self.stack.projected_keys().unwrap_or(row.own_count.max(row.source_count) as usize);
         Capacity {
             rows: bucket(self.rows.len()).min(max_rows),
-            keys: bucket(self.rows.iter().map(keys).fold(512, usize::max)),
-            sequences: self.stack.projected_keys().map_or(0, |_| bucket(self.sequences.len())),
-            relations: bucket(self.relations.len()),
+            keys: power(self.rows.iter().map(keys).fold(512, usize::max)),
+            sequences: self.stack.projected_keys().map_or(0, |_| power(self.sequences.len())),
+            relations: power(self.relations.len()),
         }
     }
 }

@@ -6,7 +6,7 @@ use super::upload::Layout;
 use super::{Capacity, Sequence, Transformer};
 use crate::error::{Result, ensure};
 use crate::kernels::{Storage, Tensor, padded};
-use crate::scheduler::{Feed, Plan, Pool, Recorder, Submission};
+use crate::scheduler::{Feed, Plan, Recorder, Submission};
 
 /// The most bytes of attention maps or hidden states that one call returns.
 const MAX_BYTES: usize = 1 << 30;
@@ -152,7 +152,7 @@ impl Transformer {
             }
         }
 
-        let mut plan = Plan::build(&self.gpu, &mut Pool::default(), recorder)?;
+        let mut plan = Plan::build(&self.gpu, recorder)?;
         let mut submission = Submission::new(&self.gpu)?;
         submission.run(&mut plan, feed)?;
         for (output, shape) in

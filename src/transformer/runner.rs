@@ -1,15 +1,14 @@
 //! Running whole sequences: batches by a token budget, with the next one recorded while the GPU works.
 
-use std::collections::hash_map::Entry;
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Mutex;
 
 use super::forward::{Context, Pass, Taps};
 use super::{Capacity, Packed, Ports, Sequence, Transformer};
 use crate::error::{Error, Result, ensure};
-use crate::gpu::{Buffer, lock};
+use crate::gpu::lock;
 use crate::kernels::{self, Pick, Softmax, Storage, Tensor, padded};
-use crate::scheduler::{Count, Feed, Input, Memory, Pending, PlanCache, Pool, Recorder, Submission};
+use crate::scheduler::{Count, Feed, Input, Memory, Pending, PlanCache, Pool, Recorder, Submission, bucket};
 
 /// A sequence, and the rows of its last stack that go through the head.
 pub struct Job {
@@ -35,10 +34,8 @@ pub struct Runner {
 #[derive(Default)]
 struct Plans {
     pool: Pool,
-    /// The last hidden states, by bucket. They pass from a body to as many runs of the head as its picks need.
-    hidden: HashMap<usize, Buffer>,
     bodies: PlanCache<Vec<Capacity>, Vec<Ports>>,
-    heads: PlanCache<(usize, usize, Output), (Count, Input, Memory)>,
+    heads: PlanCache<(usize, Output), (Count, Input, Memory)>,
 }
 
 /// A batch that the GPU has been given.
@@ -203,17 +200,14 @@ impl Plans {
     ) -> Result<Pending> {
         let (gpu, width) = (&*model.gpu, padded(model.width));
         let capacities: Vec<_> = packed.iter().map(|packed| packed.capacity(model.max_rows)).collect();
-        let rows = capacities[capacities.len() - 1].rows;
-        if let Entry::Vacant(entry) = self.hidden.entry(rows) {
-            entry.insert(gpu.scratch(rows * width * 4)?);
-        }
-        let hidden =
-            |count| Tensor { memory: (&self.hidden[&rows]).into(), rows: count, width, storage: Storage::FULL };
+        // The last hidden states pass from the body to as many runs of the head as its picks need.
+        let hidden = |memory, rows| Tensor { memory, rows, width, storage: Storage::FULL };
 
         let (body, ports) = self.bodies.get(gpu, &mut self.pool, capacities.clone(), |plan| {
             let recorded = model.record_whole(plan, &capacities, Taps::default);
             let (_, stream, _) = &recorded[recorded.len() - 1];
-            model.target_stack().unwrap_or(model.first_stack()).exit.apply(plan, stream, &hidden(stream.rows));
+            let last = hidden(plan.carried(stream.rows.capacity * width * 4), stream.rows);
+            model.target_stack().unwrap_or(model.first_stack()).exit.apply(plan, stream, &last);
             recorded.into_iter().map(|(ports, ..)| ports).collect()
         })?;
         let mut feed = Feed::default();
@@ -222,21 +216,21 @@ impl Plans {
         submission.run(body, feed)?;
 
         for picks in picks.chunks(model.max_result_rows()) {
-            let capacity = picks.len().next_power_of_two();
-            let (head, (count, input, result)) =
-                self.heads.get(gpu, &mut self.pool, (rows, capacity, output), |plan| {
-                    let (count, input) = (plan.count(capacity), plan.input::<Pick>(capacity));
-                    let pooled = kernels::pool(plan, &hidden(count), count, &input.into(), &model.head.pooling);
-                    let values = model.head.run(plan, pooled, None);
-                    let mut softmax = |result| kernels::softmax(plan, &values, model.result_width(), result);
-                    let picks = input.into();
-                    let result = match output {
-                        Output::Values => values.memory.clone(),
-                        Output::Probabilities => softmax(Softmax::Probabilities),
-                        Output::LogProbability => softmax(Softmax::LogProbability(&picks)),
-                    };
-                    (count, input, plan.output(result))
-                })?;
+            let capacity = bucket(picks.len());
+            let (head, (count, input, result)) = self.heads.get(gpu, &mut self.pool, (capacity, output), |plan| {
+                let (count, input) = (plan.count(capacity), plan.input::<Pick>(capacity));
+                let last = hidden(plan.carried(0), count);
+                let pooled = kernels::pool(plan, &last, count, &input.into(), &model.head.pooling);
+                let values = model.head.run(plan, pooled, None);
+                let mut softmax = |result| kernels::softmax(plan, &values, model.result_width(), result);
+                let picks = input.into();
+                let result = match output {
+                    Output::Values => values.memory.clone(),
+                    Output::Probabilities => softmax(Softmax::Probabilities),
+                    Output::LogProbability => softmax(Softmax::LogProbability(&picks)),
+                };
+                (count, input, plan.output(result))
+            })?;
             let mut feed = Feed::default();
             feed.count(*count, picks.len());
             feed.set(*input, picks);

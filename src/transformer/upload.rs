@@ -162,13 +162,14 @@ impl<'a> Uploader<'a> {
         let unit = Ellipsoid::ball(layout.padded(), 1.0);
         let range = input.range.as_ref().unwrap_or(&unit);
         let upload = |storage| -> Result<(Matrix, Vec<f32>, Vec<f32>)> {
-            let (matrix, results) = Matrix::upload(self.gpu, [rows, layout.padded()], storage, |row, out| {
-                if let Some((which, at)) = source(row) {
-                    stored[linears[which].weight.as_str()].read_row(at, &mut out[..layout.len()]);
-                    layout.spread(out);
-                }
-                range.product_bound(out, bias[row])
-            })?;
+            let (matrix, results) =
+                Matrix::upload(self.gpu, &self.gpu.capabilities, [rows, layout.padded()], storage, |row, out| {
+                    if let Some((which, at)) = source(row) {
+                        stored[linears[which].weight.as_str()].read_row(at, &mut out[..layout.len()]);
+                        layout.spread(out);
+                    }
+                    range.product_bound(out, bias[row])
+                })?;
             let (bounds, peaks) = results.into_iter().unzip();
             Ok((matrix, bounds, peaks))
         };

@@ -116,6 +116,19 @@ fn the_tiles_of_large_products() {
     }
 }
 
+#[test]
+fn long_products_of_few_tiles_are_split_and_merged() {
+    for &path in paths().iter().filter(|&&path| matches!(path, KernelPath::Cooperative | KernelPath::Baseline)) {
+        let device = poisoned(path);
+        // Shares of unequal length, the last of which ends within a step.
+        let case = LinearCase { finish: Finish::Gate(Activation::Silu), ..product(70, 37, 2090) };
+        assert_right(&device, hooks::capabilities(&device), &case);
+        let merges = |source: &&String| source.starts_with("// Adds up the shares");
+        assert_eq!(hooks::compiled_shaders(&device).unwrap().iter().filter(merges).count(), 1);
+        portability::assert_compiled_shaders_translate(&device);
+    }
+}
+
 /// Apple's tiles and workgroup size. An adapter with narrower subgroups runs them, with some to spare.
 #[test]
 fn matrix_units_with_scalar_tiles_and_wide_workgroups() {

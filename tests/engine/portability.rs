@@ -61,6 +61,7 @@ fn the_variants_of_other_gpus_translate_and_fit_their_workgroup_memory() {
     for [rows, outputs] in [[1, 8200], [8, 50], [20, 50], [130, 400], [515, 700]] {
         cases.push(Box::new(LinearCase { norm: Some(false), finish: Finish::Heads, ..product(rows, outputs, 136) }));
     }
+    cases.push(Box::new(product(20, 8, 2050)));
     let attention = |pattern, head_size, decoding| {
         Box::new(AttentionCase {
             lengths: vec![if decoding { 600 } else { 9 }],

@@ -5,7 +5,7 @@ use headwise::harness::shapes;
 use headwise::{Device, Embedder, Generator, Precision, Statistics};
 use serde_json::json;
 
-use crate::{lasting, on, open, wide_decoder};
+use crate::{assert_close, lasting, on, open, wide_decoder};
 
 const SENTENCE: [&str; 1] = ["The ferry left late, with two goats on deck."];
 
@@ -67,6 +67,23 @@ fn a_warm_call_creates_nothing_and_waits_only_for_its_last_step() {
     );
     // One for each step and one for the embedding; one wait at the end of each call.
     assert_eq!([after.submissions - before.submissions, after.stalls - before.stalls], [31, 2]);
+}
+
+#[test]
+fn growing_batches_leave_no_more_scratch_than_the_last_one_needs() {
+    let checkpoint = shapes::bert([1, 96], 2).unwrap();
+    let device = open(|_| ());
+    let after = |batches: &[usize]| {
+        let embedder = hooks::embedder(&checkpoint, &on(&device, Precision::Auto)).unwrap();
+        let weights = device.statistics().bytes;
+        let embed = |&texts: &usize| embedder.embed(&vec![shapes::text(30); texts]).unwrap().swap_remove(0).vector;
+        let vectors: Vec<_> = batches.iter().map(embed).collect();
+        vectors.iter().for_each(|vector| assert_close(vector, &vectors[0], 1e-6));
+        device.statistics().bytes - weights
+    };
+    let (alone, grown) = (after(&[32]), after(&[1, 2, 4, 8, 16, 32, 1, 8]));
+    // Each plan has its own inputs and read-backs.
+    assert!(grown < alone + alone / 10, "{grown} bytes, and {alone} for the last batch alone");
 }
 
 #[test]

@@ -9,14 +9,19 @@ use crate::Precision;
 use crate::harness::kernels::{AttentionCase, Case, Finish, LinearCase, Operation, Pattern, RowwiseCase, Trial};
 use crate::kernels::Activation;
 
-/// Checks, times and reports a case. Returns its seconds, if it was asked for.
-fn measure(bench: &Bench<'_>, name: &str, case: &dyn Case) -> Result<Option<f64>> {
-    if !bench.wants(name) {
-        return Ok(None);
-    }
+/// A case that has passed its check.
+pub fn checked<'a>(bench: &'a Bench<'_>, name: &str, case: &dyn Case) -> Result<Trial<'a>> {
     let gpu = &bench.device.0;
     let trial = Trial::new(gpu, gpu.capabilities, bench.arguments.precision == Precision::Auto, case)?;
     trial.check()?.map_err(|difference| anyhow!("{name} is wrong on the {} path: {difference}", gpu.info.kernels))?;
+    Ok(trial)
+}
+
+fn measure(bench: &Bench<'_>, name: &str, case: &dyn Case) -> Result<()> {
+    if !bench.wants(name) {
+        return Ok(());
+    }
+    let trial = checked(bench, name, case)?;
     let seconds = trial.time(Duration::from_secs(3))?.as_secs_f64();
     let figures = [
         ("microseconds", seconds * 1e6, "µs"),
@@ -24,15 +29,14 @@ fn measure(bench: &Bench<'_>, name: &str, case: &dyn Case) -> Result<Option<f64>
         ("gigabytes_per_second", trial.bytes as f64 / seconds / 1e9, "GB/s"),
         ("megabytes", trial.memory()? as f64 / 1e6, "MB"),
     ];
-    bench.report(name, &figures)?;
-    Ok(Some(seconds))
+    bench.report(name, &figures)
 }
 
-fn product(rows: usize, outputs: usize, inputs: usize) -> LinearCase {
+pub fn product(rows: usize, outputs: usize, inputs: usize) -> LinearCase {
     LinearCase { rows, inputs, outputs, norm: None, finish: Finish::Store(Activation::Identity) }
 }
 
-fn twelve_heads(sequences: usize, length: usize) -> AttentionCase {
+pub fn twelve_heads(sequences: usize, length: usize) -> AttentionCase {
     let lengths = vec![length; sequences];
     AttentionCase {
         lengths,
@@ -45,7 +49,7 @@ fn twelve_heads(sequences: usize, length: usize) -> AttentionCase {
     }
 }
 
-fn decoding(sequences: usize, length: usize) -> AttentionCase {
+pub fn decoding(sequences: usize, length: usize) -> AttentionCase {
     AttentionCase { causal: true, decoding: true, ..twelve_heads(sequences, length) }
 }
 
@@ -91,47 +95,6 @@ pub(super) fn kernels(bench: &Bench<'_>) -> Result<()> {
         )?;
     }
     Ok(())
-}
-
-/// Times growing sizes, and reports the worst ratio of a smaller size's time to a larger one's.
-fn series<C: Case>(
-    bench: &Bench<'_>,
-    name: &str,
-    sizes: impl IntoIterator<Item = usize>,
-    case: impl Fn(usize) -> C,
-) -> Result<()> {
-    let (mut slowest, mut cliff) = (0.0f64, 0.0f64);
-    for size in sizes {
-        let Some(seconds) = measure(bench, &format!("{name} {size}"), &case(size))? else { continue };
-        slowest = slowest.max(seconds);
-        cliff = cliff.max(1.0 - seconds / slowest);
-    }
-    if slowest == 0.0 {
-        Ok(())
-    } else {
-        bench.report(name, &[("cliff_percent", cliff * 100.0, "% less time for more work, at worst")])
-    }
-}
-
-/// Each power of two up to `limit`, and one more than it, where the kernels change.
-fn edges(from: usize, limit: usize) -> Vec<usize> {
-    let mut sizes: Vec<_> = (from.ilog2()..=limit.ilog2()).flat_map(|power| [1 << power, (1 << power) + 1]).collect();
-    sizes.dedup();
-    sizes.pop();
-    sizes
-}
-
-pub(super) fn sweep(bench: &Bench<'_>) -> Result<()> {
-    let rows = edges(1, bench.size(16384, 256));
-    series(bench, "product 768x768, rows", rows.clone(), |rows| product(rows, 768, 768))?;
-    series(bench, "product 333x1111, rows", rows, |rows| product(rows, 333, 1111))?;
-    series(bench, "attention 2x256, head size", [32, 48, 64, 80, 96, 128], |head_size| AttentionCase {
-        head_size,
-        ..twelve_heads(2, 256)
-    })?;
-    series(bench, "attention, length", edges(16, bench.size(8192, 512)), |length| twelve_heads(1, length))?;
-    series(bench, "decoding, context", edges(16, 8192), |length| decoding(1, length))?;
-    series(bench, "decoding at 100, batch", edges(1, 128), |sequences| decoding(sequences, 100))
 }
 
 pub(super) fn attention(bench: &Bench<'_>) -> Result<()> {

@@ -1,7 +1,11 @@
 //! `headwise-bench`: kernels are checked and then timed; models run through the public library.
 
+mod calls;
 mod kernels;
+mod memory;
 mod models;
+mod sweep;
+mod tasks;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -59,6 +63,12 @@ struct Arguments {
     bench: bool,
 }
 
+impl Arguments {
+    fn open(&self, kernels: Option<KernelPath>) -> crate::Result<Device> {
+        Device::open(&DeviceOptions { adapter: self.device.clone(), kernels, ..Default::default() })
+    }
+}
+
 /// One suite on one kernel path.
 struct Bench<'a> {
     arguments: &'a Arguments,
@@ -69,6 +79,11 @@ struct Bench<'a> {
 impl Bench<'_> {
     fn wants(&self, case: &str) -> bool {
         case.contains(&self.arguments.only)
+    }
+
+    /// The same on a device of its own, with no pipeline made and no memory held.
+    fn afresh(&self) -> Result<Self> {
+        Ok(Self { device: self.arguments.open(Some(self.device.info().kernels))?, ..*self })
     }
 
     /// `on_gpu`, or the less that a software adapter gets.
@@ -105,20 +120,18 @@ pub fn main() -> ExitCode {
 }
 
 fn run(arguments: &Arguments) -> Result<()> {
-    let open =
-        |kernels| Device::open(&DeviceOptions { adapter: arguments.device.clone(), kernels, ..Default::default() });
-    let info = open(arguments.kernels)?.info().clone();
+    let info = arguments.open(arguments.kernels)?.info().clone();
     eprintln!("{} ({}, {}), precision {}", info.name, info.backend, info.driver, arguments.precision);
     for &suite in &arguments.suites {
         let every_path = arguments.kernels.is_none() && matches!(suite, Suite::Kernels | Suite::Sweep);
         for path in if every_path { info.available_kernels.clone() } else { vec![info.kernels] } {
-            let bench = Bench { arguments, suite, device: open(Some(path))? };
+            let bench = Bench { arguments, suite, device: arguments.open(Some(path))? };
             match suite {
                 Suite::Kernels => kernels::kernels(&bench),
-                Suite::Sweep => kernels::sweep(&bench),
+                Suite::Sweep => sweep::sweep(&bench),
                 Suite::Attention => kernels::attention(&bench),
                 Suite::Models => models::models(&bench),
-                Suite::Tasks => models::tasks(&bench),
+                Suite::Tasks => tasks::tasks(&bench),
             }?;
         }
     }

@@ -64,7 +64,8 @@ impl Case for LinearCase {
         let fill = |row: usize, out: &mut [f32]| {
             matrix.get(row).into_iter().flatten().zip(out).for_each(|(value, out)| *out = *value as f32)
         };
-        let (uploaded, _) = Matrix::upload(trial.gpu, [columns, padded(inputs)], trial.storage(), fill)?;
+        let (uploaded, _) =
+            Matrix::upload(trial.gpu, &trial.plan.capabilities, [columns, padded(inputs)], trial.storage(), fill)?;
         let mut biases = narrow(std::slice::from_ref(&bias), 1.0);
         biases.resize(columns, 0.0);
         let turns: Vec<_> = (0..columns / 2).map(|pair| kernels::turns(frequency(pair))).collect();

@@ -16,7 +16,7 @@ use super::compare::{self, Verdict};
 use crate::error::Result;
 use crate::gpu::{Buffer, Capabilities, Gpu};
 use crate::kernels::{Format, Norm, NormKind, Storage, Tensor, padded};
-use crate::scheduler::{Count, Feed, Memory, Plan, Pool, Recorder, Submission};
+use crate::scheduler::{Count, Feed, Memory, Plan, Recorder, Submission, bucket};
 
 /// References are slow, so large cases check this many rows, spread out and with both ends.
 const CHECKED_ROWS: usize = 48;
@@ -77,7 +77,7 @@ impl<'a> Trial<'a> {
     }
 
     fn count(&mut self, value: usize) -> Count {
-        let count = self.plan.count(value.next_power_of_two());
+        let count = self.plan.count(bucket(value));
         self.feed.count(count, value);
         count
     }
@@ -139,7 +139,7 @@ impl<'a> Trial<'a> {
     fn build(&self, repeats: usize) -> Result<Plan> {
         let mut recorder = self.plan.clone();
         recorder.dispatches = std::iter::repeat_n(&self.plan.dispatches, repeats).flatten().cloned().collect();
-        Plan::build(self.gpu, &mut Pool::default(), recorder)
+        Plan::build(self.gpu, recorder)
     }
 
     pub fn check(&self) -> Result<Verdict> {

@@ -84,7 +84,8 @@ fn embed(trial: &mut Trial<'_>, input: &Tensor, words: &[Vec<f64>]) -> Result<()
     let fill = |row: usize, out: &mut [f32]| {
         words.get(row).into_iter().flatten().zip(out).for_each(|(value, out)| *out = *value as f32)
     };
-    let (matrix, _) = Matrix::upload(trial.gpu, [padded(rows), padded(width)], trial.storage(), fill)?;
+    let (matrix, _) =
+        Matrix::upload(trial.gpu, &trial.plan.capabilities, [padded(rows), padded(width)], trial.storage(), fill)?;
     let (positions, segments) = (trial.values(9, width, 1.0), trial.values(2, width, 1.0));
     let table = |rows| trial.buffer(rows, Storage::FULL).map(Some);
     let embedding = Embedding { words: matrix, scale: 1.5, positions: table(&positions)?, segments: table(&segments)? };
