@@ -7,6 +7,8 @@
 #from "shared/tile.wgsl" import tile, load
 #set QUARTER = FRAGMENTS * SIDE
 #set TILE = 2 * QUARTER
+// A whole step of small matrices takes lavapipe over a minute to compile.
+#set UNROLLED = STEP * 8 if SIDE == 16 else SIDE
 #set STRIP = [FRAGMENTS, 2] | min
 
 @group(0) @binding({{ at.input }}) var<storage, read> input: array<Halves>;
@@ -61,19 +63,22 @@ fn main(invocation: Invocation) {
         let next = first + {{ STEP }}u;
 {{ fetch("", "input", TILE, "first_row", "count", "next") }}
 {{ fetch("", "weights", TILE, "first_column", "params.quads * 4u", "next") }}
-#for inner in range(0, STEP * 8, SIDE)
-        {
+        for (var inner = 0u; inner < {{ STEP * 8 }}u; inner += {{ UNROLLED }}u) {
+#for offset in range(0, UNROLLED, SIDE)
+            {
+                let column = inner + {{ offset }}u;
 #for j in range(FRAGMENTS)
-            let right{{ j }} = {{ load("Right", "weights_tile", STEP * 8, "across + " ~ (j * SIDE) ~ "u", inner ~ "u", true) }};
+                let right{{ j }} = {{ load("Right", "weights_tile", STEP * 8, "across + " ~ (j * SIDE) ~ "u", "column", true) }};
 #endfor
 #for i in range(FRAGMENTS)
-            let left{{ i }} = {{ load("Left", "input_tile", STEP * 8, "down + " ~ (i * SIDE) ~ "u", inner ~ "u") }};
+                let left{{ i }} = {{ load("Left", "input_tile", STEP * 8, "down + " ~ (i * SIDE) ~ "u", "column") }};
 #for j in range(FRAGMENTS)
-            sums{{ i }}_{{ j }} = coopMultiplyAdd(left{{ i }}, right{{ j }}, sums{{ i }}_{{ j }});
+                sums{{ i }}_{{ j }} = coopMultiplyAdd(left{{ i }}, right{{ j }}, sums{{ i }}_{{ j }});
 #endfor
+#endfor
+            }
 #endfor
         }
-#endfor
         workgroupBarrier();
     }
 

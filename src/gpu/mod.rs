@@ -30,6 +30,8 @@ pub struct Gpu {
     pub statistics: Arc<Mutex<Statistics>>,
     /// Time per kernel, while someone asks for it.
     pub profile: Mutex<Option<HashMap<String, KernelTime>>>,
+    /// Lets tests stand in for what an adapter lacks.
+    pub rewrite: Mutex<fn(String) -> String>,
     checked: bool,
     poisoned: bool,
     memory_limit: Option<u64>,
@@ -63,6 +65,7 @@ impl Gpu {
             capabilities,
             statistics: Arc::default(),
             profile: Mutex::default(),
+            rewrite: Mutex::new(std::convert::identity),
             checked: options.checked,
             poisoned: options.poisoned,
             memory_limit: options.memory_limit,

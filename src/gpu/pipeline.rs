@@ -36,7 +36,8 @@ impl Gpu {
 
     fn compile(&self, variant: &Variant) -> Result<Arc<Pipeline>> {
         let label = Some(variant.shader);
-        let source = wgpu::ShaderSource::Wgsl(variant.source()?.into());
+        let rewrite = *lock(&self.rewrite);
+        let source = wgpu::ShaderSource::Wgsl(rewrite(variant.source()?).into());
         let checks =
             if self.checked { wgpu::ShaderRuntimeChecks::checked() } else { wgpu::ShaderRuntimeChecks::unchecked() };
         let entries: Vec<_> = (0..).zip(&variant.bindings).map(|(index, (_, access))| entry(index, *access)).collect();

@@ -3,8 +3,8 @@
 use super::compare::Verdict;
 use super::kernels::{Case, Trial};
 pub use crate::checkpoint::Checkpoint;
-use crate::gpu::Variant;
 pub use crate::gpu::{Capabilities, Cooperative};
+use crate::gpu::{Variant, lock};
 use crate::{Device, Embedder, Generator, LoadOptions, Model, Result};
 
 pub fn capabilities(device: &Device) -> Capabilities {
@@ -31,6 +31,11 @@ pub fn planned_shaders(device: &Device, capabilities: Capabilities, case: &dyn C
 /// The WGSL of every pipeline that the device has compiled.
 pub fn compiled_shaders(device: &Device) -> Result<Vec<String>> {
     device.0.variants().iter().map(Variant::source).collect()
+}
+
+/// Passes the WGSL of each pipeline that the device compiles from now on through `rewrite`.
+pub fn rewrite_shaders(device: &Device, rewrite: fn(String) -> String) {
+    *lock(&device.0.rewrite) = rewrite;
 }
 
 /// Does what a driver's reset does.

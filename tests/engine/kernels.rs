@@ -110,7 +110,7 @@ fn the_tiles_of_large_products() {
     for &path in paths().iter().filter(|&&path| path != KernelPath::Subgroup) {
         let device = poisoned(path);
         // Long rows, many columns, and a middle and a large tile.
-        for case in [product(2, 9, 4500), product(1, 8201, 20), product(130, 1601, 70), product(515, 1601, 70)] {
+        for case in [product(2, 9, 4500), product(1, 8201, 20), product(200, 1601, 70), product(1030, 1601, 70)] {
             assert_right(&device, hooks::capabilities(&device), &case);
         }
     }

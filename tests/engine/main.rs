@@ -8,6 +8,7 @@ mod load;
 mod portability;
 mod sampling;
 mod scheduling;
+mod wide_matrices;
 
 use std::sync::LazyLock;
 

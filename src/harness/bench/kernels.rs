@@ -83,6 +83,8 @@ pub(super) fn kernels(bench: &Bench<'_>) -> Result<()> {
     measure(bench, &format!("attention causal 1x{long}"), &AttentionCase { causal: true, ..twelve_heads(1, long) })?;
     for (sequences, length) in [(1, 128), (1, 4096), (32, 128)] {
         measure(bench, &format!("attention decoding {sequences}x{length}"), &decoding(sequences, length))?;
+        let grouped = AttentionCase { key_heads: 3, ..decoding(sequences, length) };
+        measure(bench, &format!("attention decoding, 3 key heads {sequences}x{length}"), &grouped)?;
     }
     let by_width = [Operation::LayerNorm, Operation::RmsNorm, Operation::Embed, Operation::Pool]
         .map(|operation| (operation, many, 768));

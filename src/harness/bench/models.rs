@@ -112,6 +112,8 @@ pub(super) fn models(bench: &Bench<'_>) -> Result<()> {
         ("gpt2", shapes::gpt2()?, vec![Work::greedy(1, 1, new), Work::greedy(1, bench.size(512, 128), 1)]),
         ("smollm2-135m", shapes::llama(SMOLLM2_135M)?, vec![Work::greedy(1, 1, new)]),
         ("llama-1b", shapes::llama(LLAMA_1B)?, vec![Work::greedy(1, 1, bench.size(128, 8))]),
+        // So narrow that on a CPU its kernels leave the host's caches alone, as a GPU's do.
+        ("narrow", shapes::llama([30, 32, 32, 1, 1, 512])?, vec![Work::greedy(1, 1, 128)]),
         // The second is nearly a full batch, in which activations outweigh a small model.
         ("minilm", shapes::bert(MINILM, 2)?, vec![Work::embedding(1, 16), Work::embedding(bench.size(150, 9), 100)]),
         (
