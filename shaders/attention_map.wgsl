@@ -5,6 +5,14 @@
 // [head][query][key]
 @group(0) @binding({{ at.out }}) var<storage, read_write> out: array<f32>;
 
+fn score_from_storage(query: Query, key: u32, at: u32) -> f32 {
+    var sums = vec4f();
+#for piece in range(PIECES)
+    sums = add_products(sums, widen(queries[query.at + {{ piece }}u]), widen(cache[at + {{ piece }}u]));
+#endfor
+    return score(query, key, sum4(sums));
+}
+
 @compute @workgroup_size({{ THREADS }})
 fn main(invocation: Invocation) {
     me = invocation;

@@ -136,14 +136,6 @@ fn score(query: Query, key: u32, product: f32) -> f32 {
     return sum;
 }
 
-fn score_from_storage(query: Query, key: u32, at: u32) -> f32 {
-    var sums = vec4f();
-#for piece in range(PIECES)
-    sums = add_products(sums, widen(queries[query.at + {{ piece }}u]), widen(cache[at + {{ piece }}u]));
-#endfor
-    return score(query, key, sum4(sums));
-}
-
 #if at.relative
 // Whether all keys from `first` to `last` are clipped for all of a tile's queries, so that no table need be read.
 fn all_distant(first_position: u32, queries: u32, first: u32, last: u32) -> bool {

@@ -153,22 +153,28 @@ impl Attention<'_> {
 
     fn run_rows(&self, plan: &mut Recorder, keys: usize, out: &Tensor) {
         let (rows, pieces) = (self.queries.rows, self.pieces());
-        let workgroups = rows.capacity * self.heads;
+        let (software, group) = (plan.capabilities.software, self.heads / self.key_heads);
+        // Up to four heads read their keys and values together, unless the GPU needs them apart to be full.
+        let together = software || rows.capacity * self.key_heads * (keys / 256).max(1) >= 256;
+        let bundles = if together { group.div_ceil(4) } else { group };
+        let workgroups = rows.capacity * self.key_heads * bundles;
         let threads = threads(&plan.capabilities, if workgroups <= 128 { 256 } else { 64 });
-        // Split the keys until the GPU is full, but only where that saves more than the merge costs.
-        let splits =
-            if plan.capabilities.software || keys <= 512 { 1 } else { (512 / workgroups).clamp(1, keys / 256) };
+        // Split the keys until the device is full, but only where that saves more than the merge costs.
+        let full = if software { 32 } else { 512 };
+        let splits = if keys <= 512 { 1 } else { (full / workgroups).clamp(1, keys / 256) };
         let dispatch = self
             .bind(Dispatch::new("attention_rows", rows))
-            .grid(self.heads * splits, 1)
+            .grid(self.key_heads * bundles * splits, 1)
+            .constant("HEADS", group.div_ceil(bundles))
+            .integer("bundles", bundles)
             .flops_per_item(4 * self.queries.width * keys)
             .constant("THREADS", threads.max(pieces.next_power_of_two()))
             .integer("splits", splits);
         if splits == 1 {
             return plan.push(dispatch.write("out", &out.memory));
         }
-        let shares = plan.scratch(workgroups * splits * pieces * 32);
-        let log_sums = plan.scratch(workgroups * splits * 4);
+        let shares = plan.scratch(rows.capacity * self.heads * splits * pieces * 32);
+        let log_sums = plan.scratch(rows.capacity * self.heads * splits * 4);
         plan.push(dispatch.write("out", &shares).write("log_sums", &log_sums));
         let merge = Dispatch::new("attention_merge", rows)
             .grid((self.heads * pieces).div_ceil(32), 1)

@@ -101,6 +101,27 @@ fn attention_against_a_cache_with_split_keys() {
     on_every_path(4, &(lengths, 3..42usize, select(PATTERNS[..5].to_vec())).prop_map(case));
 }
 
+#[test]
+fn heads_that_share_keys_read_them_together() {
+    // Enough work for a GPU to bundle them, and five heads, which two bundles of three overshoot.
+    let lengths = (1..40).chain([1100]).collect();
+    let case = AttentionCase {
+        lengths,
+        heads: 10,
+        key_heads: 2,
+        head_size: 20,
+        causal: true,
+        decoding: true,
+        pattern: Pattern::Bias { reach: 9 },
+    };
+    for &path in paths().iter().filter(|&&path| path != KernelPath::Cooperative) {
+        let device = poisoned(path);
+        assert_right(&device, hooks::capabilities(&device), &case);
+        assert!(hooks::compiled_shaders(&device).unwrap().iter().any(|source| source.contains("let query2 =")));
+        portability::assert_compiled_shaders_translate(&device);
+    }
+}
+
 pub fn product(rows: usize, outputs: usize, inputs: usize) -> LinearCase {
     LinearCase { rows, inputs, outputs, norm: None, finish: Finish::Add }
 }
