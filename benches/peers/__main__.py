@@ -2,7 +2,8 @@
 
 It needs the headwise wheel, torch and transformers, and downloads nothing. The other peers are optional:
 ctranslate2, sentence-transformers, and gguf with a llama-bench that was built with Vulkan. Without CUDA the
-rows are smaller, and all peers but llama.cpp run on the CPU.
+rows are smaller, and all peers but llama.cpp run on the CPU. Beside a software adapter, llama.cpp runs
+both ways.
 """
 
 import argparse
@@ -56,7 +57,7 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def peer_timers(arguments: argparse.Namespace) -> Timers:
+def peer_timers(arguments: argparse.Namespace, adapter: headwise.DeviceInfo) -> Timers:
     timers: Timers = {
         Peer.LLAMA: functools.partial(time_llama, program=arguments.llama_bench),
         Peer.CTRANSLATE: time_ctranslate,
@@ -64,6 +65,8 @@ def peer_timers(arguments: argparse.Namespace) -> Timers:
         Peer.GRAPH: time_graph,
         Peer.SENTENCE: time_sentence_transformers,
     }
+    if adapter.kind == "software":
+        timers[Peer.LLAMA_NATIVE] = functools.partial(time_llama, program=arguments.llama_bench, native=True)
     if arguments.compiled:
         timers[Peer.COMPILED] = functools.partial(time_graph, compiled=True)
     return timers
@@ -96,8 +99,8 @@ def main() -> int:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     torch.set_grad_enabled(False)
-    device, timers = headwise.Device(arguments.device), peer_timers(arguments)
-    adapter = device.info
+    device = headwise.Device(arguments.device)
+    adapter, timers = device.info, peer_timers(arguments, device.info)
     chosen: list[Row] = [row for row in rows(full=cuda) if any(word in row.name for word in arguments.only)]
     results: list[report.Result] = []
     notes: list[str] = []

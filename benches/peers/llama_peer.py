@@ -1,4 +1,4 @@
-"""llama.cpp's own benchmark on Vulkan. It feeds random ids, and neither tokenizes nor chooses tokens."""
+"""llama.cpp's own benchmark. It feeds random ids, and neither tokenizes nor chooses tokens."""
 
 import functools
 import json
@@ -62,24 +62,25 @@ def _environment(program: str, adapter: str) -> dict[str, str]:
     raise AbsentError(f"this llama-bench has no Vulkan device {adapter}")
 
 
-def time_llama(trial: Trial, program: str) -> Timing:
+def time_llama(trial: Trial, program: str, native: bool = False) -> Timing:
+    """On headwise's adapter, or if `native`, on its own CPU back end."""
     if shutil.which(program) is None:
         raise AbsentError("llama-bench was not found; name it with --llama-bench")
-    environment = _environment(program, trial.adapter.name)
+    environment = None if native else _environment(program, trial.adapter.name)
     row, model = trial.row, trial.checkpoint.folder / "model.gguf"
     if not model.exists():
         _write_gguf(trial.checkpoint, model)
     prompt, new = (0, row.new_tokens) if row.new_tokens > 1 else (row.tokens, 0)
     arguments = {
         "--model": model,
-        "--device": "Vulkan0",
-        "--n-gpu-layers": 99,
+        "--device": "none" if native else "Vulkan0",
+        "--n-gpu-layers": 0 if native else 99,
         "--flash-attn": "0,1",
-        "--threads": 2,
+        "--threads": os.cpu_count() if native else 2,
         "--n-prompt": prompt,
         "--n-gen": new,
         "--embeddings": int(not row.new_tokens),
-        "--repetitions": (7 if new else 30) if trial.cuda else 1,
+        "--repetitions": (7 if new else 30) if trial.cuda else 5 if native else 1,
         "--output": "json",
     }
     command = [program, *(str(word) for pair in arguments.items() for word in pair)]
@@ -87,7 +88,6 @@ def time_llama(trial: Trial, program: str) -> Timing:
     if done.returncode:
         raise RuntimeError(f"llama-bench ended with {done.returncode}: {done.stderr[-300:]}")
     best = min(json.loads(done.stdout), key=lambda run: statistics.median(run["samples_ns"]))
-    setting = (
-        f"b{best['build_number']}, f16 on Vulkan, flash attention {'on' if best['flash_attn'] else 'off'}"
-    )
+    place, flash = "the CPU" if native else "Vulkan", "on" if best["flash_attn"] else "off"
+    setting = f"b{best['build_number']}, f16 on {place}, flash attention {flash}"
     return Timing(statistics.median(best["samples_ns"]) / 1e9, setting)

@@ -7,6 +7,7 @@ from typing import Any
 
 class Peer(StrEnum):
     LLAMA = "llama.cpp"
+    LLAMA_NATIVE = "llama.cpp, native"
     CTRANSLATE = "CTranslate2"
     TRANSFORMERS = "transformers"
     GRAPH = "CUDA graph"
@@ -41,29 +42,32 @@ class Row:
 
 _EAGER: dict[Peer, float | None] = {Peer.TRANSFORMERS: None}
 
+
+def _llama(target: float) -> dict[Peer, float | None]:
+    return {Peer.LLAMA: target, Peer.LLAMA_NATIVE: None}
+
+
 # Each row, and what changes in it when there is no GPU.
 _TABLE: list[tuple[Row, dict[str, Any]]] = [
     (
         Row("marian-1", "Marian base", {Peer.CTRANSLATE: 4, **_EAGER}, 1, 32, 32, 4),
-        {"tokens": 8, "new_tokens": 8},
+        {"tokens": 16, "new_tokens": 16},
     ),
     (
         Row("marian-batch", "Marian base", {Peer.CTRANSLATE: 2, **_EAGER}, 32, 32, 32, 4),
-        {"texts": 4, "tokens": 8, "new_tokens": 8},
+        {"texts": 4, "tokens": 16, "new_tokens": 16},
     ),
-    (Row("t5", "t5-small", {Peer.TRANSFORMERS: 20}, 1, 32, 32), {"tokens": 8, "new_tokens": 8}),
-    (Row("gpt2-decode", "GPT-2", {Peer.LLAMA: 2.5, **_EAGER}, 1, 1, 128), {"new_tokens": 4}),
-    (Row("gpt2-prompt", "GPT-2", {Peer.LLAMA: 2, **_EAGER}, 1, 512, 1), {"tokens": 16}),
-    (Row("smollm2-decode", "SmolLM2-135M", {Peer.LLAMA: 2.5, **_EAGER}, 1, 1, 128), {"new_tokens": 4}),
-    (Row("minilm-1", "MiniLM-L6", {Peer.LLAMA: 4, Peer.GRAPH: 1.5, **_EAGER}, 1, 16), {}),
-    (Row("minilm-corpus", "MiniLM-L6", {Peer.SENTENCE: 2}, 10_000), {"texts": 24}),
+    (Row("t5", "t5-small", {Peer.TRANSFORMERS: 20}, 1, 32, 32), {"tokens": 16, "new_tokens": 16}),
+    (Row("gpt2-decode", "GPT-2", {**_llama(2.5), **_EAGER}, 1, 1, 128), {"new_tokens": 32}),
+    (Row("gpt2-prompt", "GPT-2", {**_llama(2), **_EAGER}, 1, 512, 1), {"tokens": 64}),
+    (Row("smollm2-decode", "SmolLM2-135M", {**_llama(2.5), **_EAGER}, 1, 1, 128), {"new_tokens": 32}),
+    (Row("minilm-1", "MiniLM-L6", {**_llama(4), Peer.GRAPH: 1.5, **_EAGER}, 1, 16), {}),
+    (Row("minilm-corpus", "MiniLM-L6", {Peer.SENTENCE: 2}, 10_000), {"texts": 100}),
     (
-        Row(
-            "bert-short", "BERT-base", {Peer.LLAMA: 3, Peer.GRAPH: 1.3, Peer.COMPILED: None, **_EAGER}, 1, 128
-        ),
+        Row("bert-short", "BERT-base", {**_llama(3), Peer.GRAPH: 1.3, Peer.COMPILED: None, **_EAGER}, 1, 128),
         {"tokens": 16},
     ),
-    (Row("bert-long", "BERT-base", {Peer.LLAMA: 2, **_EAGER}, 1, 512), {"tokens": 32}),
+    (Row("bert-long", "BERT-base", {**_llama(2), **_EAGER}, 1, 512), {"tokens": 64}),
     (
         Row("bert-batch", "BERT-base", {Peer.GRAPH: 1, Peer.COMPILED: None, **_EAGER}, 32, 128),
         {"texts": 4, "tokens": 16},

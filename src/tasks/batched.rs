@@ -44,12 +44,6 @@ pub fn each_row(sequence: Sequence, rows: impl IntoIterator<Item = usize>) -> Jo
     Job { sequence, picks: rows.into_iter().map(|row| pick(row..row + 1)).collect() }
 }
 
-pub fn softmax(logits: &[f32]) -> Vec<f32> {
-    let peak = logits.iter().copied().fold(f32::MIN, f32::max);
-    let total: f32 = logits.iter().map(|logit| (logit - peak).exp()).sum();
-    logits.iter().map(|logit| (logit - peak).exp() / total).collect()
-}
-
 impl Batched {
     pub fn load(opened: &Opened<'_>, head: &Head, options: &LoadOptions) -> Result<Self> {
         let (model, tokenizer) = opened.upload(head, options)?;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::LoadOptions;
-use super::batched::{Batched, softmax};
+use super::batched::Batched;
 use super::loading::{Opened, loadable};
 use crate::checkpoint::Checkpoint;
 use crate::error::{Result, ensure, error};
@@ -49,6 +49,12 @@ impl Classification {
 
 fn sigmoid(logits: &[f32]) -> Vec<f32> {
     logits.iter().map(|logit| 1.0 / (1.0 + (-logit).exp())).collect()
+}
+
+fn softmax(logits: &[f32]) -> Vec<f32> {
+    let peak = logits.iter().copied().fold(f32::MIN, f32::max);
+    let total: f32 = logits.iter().map(|logit| (logit - peak).exp()).sum();
+    logits.iter().map(|logit| (logit - peak).exp() / total).collect()
 }
 
 loadable!(Classifier);
