@@ -64,7 +64,7 @@ fn main(invocation: Invocation) {
     let share = (range.y - range.x + params.splits - 1u) / params.splits;
     let end = min(range.x + (split + 1u) * share, range.y);
     // Spelt out for one team, so that a CPU reads the weights as scalars.
-    let team = {{ "0u" if THREADS == PIECES else "me.index / PIECES" }};
+    let team = {{ "0u" if THREADS < 2 * PIECES else "me.index / PIECES" }};
     let piece = me.index % PIECES;
 
     for (var first = range.x + split * share; first < end; first += THREADS) {

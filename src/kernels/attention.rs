@@ -130,7 +130,8 @@ impl Attention<'_> {
     /// The most keys that fit in workgroup memory at a time.
     fn key_block(&self, capabilities: &Capabilities, matrices: Cooperative) -> Option<usize> {
         let (queries, head) = (Tile::max_rows(capabilities), self.head_size.next_multiple_of(matrices.size));
-        [64, 32].into_iter().find(|&keys| {
+        // Each of the threads that share a query takes at least four keys.
+        [64, 32, 16].into_iter().filter(|&keys| keys * queries >= 16 * matrices.subgroup).find(|&keys| {
             let halves = (queries + keys) * (head + 8) + queries * (keys + 8);
             halves * 2 + queries * (keys.max(head) + 4) * 4 <= capabilities.workgroup_bytes
         })

@@ -7,10 +7,10 @@ use super::{Plan, Pool, Recorder};
 use crate::error::Result;
 use crate::gpu::Gpu;
 
-/// The size that a plan for `count` items is recorded for: a power of two, and from 64 on, at most a quarter too large.
+/// The size that a plan for `count` items is recorded for: a power of two, and from 128 on, at most an eighth too large.
 pub fn bucket(count: usize) -> usize {
     let power = count.next_power_of_two();
-    if power <= 64 { power } else { count.next_multiple_of(power / 8) }
+    if power <= 64 { power } else { count.next_multiple_of((power / 16).max(16)) }
 }
 
 /// Finds the plans of one [`Pool`]. Keys are made of [`bucket`]s, so a model has few.
@@ -50,10 +50,10 @@ mod tests {
     use super::bucket;
 
     #[test]
-    fn buckets_are_few_and_waste_at_most_a_quarter() {
-        assert!((64..20_000).all(|count| (count..=count + count / 4).contains(&bucket(count))));
+    fn buckets_are_few_and_waste_at_most_an_eighth() {
+        assert!((128..20_000).all(|count| (count..=count + count / 8).contains(&bucket(count))));
         let mut buckets: Vec<_> = (1..=16384).map(bucket).collect();
         buckets.dedup();
-        assert_eq!(buckets.len(), 7 + 8 * 4);
+        assert_eq!(buckets.len(), 7 + 4 + 7 * 8);
     }
 }

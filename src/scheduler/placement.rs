@@ -29,10 +29,11 @@ fn lifetimes(recorder: &Recorder) -> Vec<Option<(usize, usize)>> {
     lifetimes
 }
 
-/// Puts each value, `carried` and then the largest first, in the first buffer that is free all its life.
+/// Puts each value in the first buffer that is free all its life: `carried` first, then by size, then by length of life.
 fn pack(bytes: &[usize], lifetimes: &[Option<(usize, usize)>], carried: Option<usize>) -> Placement {
     let mut order: Vec<_> = lifetimes.iter().enumerate().filter_map(|(index, life)| Some((index, (*life)?))).collect();
-    order.sort_by_key(|&(index, _)| std::cmp::Reverse((carried == Some(index), bytes[index])));
+    order
+        .sort_by_key(|&(index, (first, last))| std::cmp::Reverse((carried == Some(index), bytes[index], last - first)));
     let mut sizes: Vec<usize> = Vec::new();
     let mut tenants: Vec<Vec<(usize, usize)>> = Vec::new();
     let mut places = vec![None; bytes.len()];

@@ -87,12 +87,14 @@ fn products_and_attention_are_right_with_matrices_of_sixteen() {
         pattern,
     };
     // With the subgroups of NVIDIA, or of AMD: a small, a middle and a large tile, and a split.
-    let cases: [(usize, &dyn Case); 6] = [
+    let cases: [(usize, &dyn Case); 7] = [
         (32, &LinearCase { finish: Finish::Heads, ..product(37, 20, 150) }),
         (64, &product(70, 2040, 40)),
         (32, &product(130, 8130, 12)),
         (32, &product(20, 9, 2090)),
         (32, &attention(&[150, 5], 64, Pattern::Full)),
+        // Within 32 KiB this head leaves room for only sixteen keys.
+        (32, &attention(&[45], 128, Pattern::Full)),
         (64, &attention(&[70], 40, Pattern::Shaw { reach: 3 })),
     ];
     for (subgroup, case) in cases {
