@@ -36,12 +36,13 @@ struct Arguments {
 
 /// Returns the number of results.
 type Call = Box<dyn Fn(&[String]) -> headwise::Result<usize>>;
+type Load = Box<dyn Fn(&LoadOptions) -> headwise::Result<Call>>;
 
 struct Case {
     /// The subcommand and its options.
     command: Vec<String>,
     model: &'static str,
-    load: Box<dyn Fn(&LoadOptions) -> headwise::Result<Call>>,
+    load: Load,
 }
 
 fn case<M: 'static, T: 'static>(

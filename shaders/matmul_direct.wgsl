@@ -28,6 +28,7 @@ fn main(invocation: Invocation) {
         let block{{ quad }}_{{ half }} = transpose(mat4x4f({% for column in range(4) %}column{{ quad }}_{{ column }}[{{ half }}], {% endfor %}));
 #endfor
 #endfor
+        // Rows past the end are skipped, but for the first four, where asking costs more than it saves.
 #for r in range(ROWS)
         if {{ "true" if r < 4 else r ~ "u < live_rows" }} {
             let x = read_input(sources[{{ r }}], eight);

@@ -1,5 +1,7 @@
 //! A weight matrix on the GPU, in as many bindings as it needs.
 
+use std::ops::Range;
+
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 use rayon::prelude::*;
@@ -12,7 +14,7 @@ use crate::scheduler::Dispatch;
 /// Bytes converted at a time.
 const CHUNK_BYTES: usize = 8 << 20;
 /// At four rows a workgroup, more would not fit along a grid's axis.
-const MAX_PART_ROWS: usize = 4 * 65520;
+const MAX_PART_ROWS: usize = 4 * 65528;
 /// The rows that one workgroup of a CPU reads side by side.
 pub(super) const PANEL: usize = 64;
 
@@ -70,22 +72,11 @@ impl Matrix {
                 Values::Rows(gpu.buffer(bytes)?)
             };
             for first in (first_row..end).step_by(chunk_rows) {
-                let chunk = &mut chunk[..chunk_rows.min(end - first).next_multiple_of(panel) * pieces];
+                let chunk_end = end.min(first + chunk_rows);
+                let chunk = &mut chunk[..(chunk_end - first).next_multiple_of(panel) * pieces];
                 let convert = |(index, out): (usize, &mut [Piece])| {
-                    let (mut values, mut stored) = (vec![0.0; width], vec![Piece::default(); pieces]);
-                    let convert_row = |(at, row): (usize, usize)| {
-                        values.fill(0.0);
-                        let result = fill(row, &mut values);
-                        store(&mut values, storage, &mut stored);
-                        let places = out[at / panel * panel * pieces + at % panel..].iter_mut().step_by(panel);
-                        stored.iter().zip(places).for_each(|(piece, place)| *place = *piece);
-                        result
-                    };
-                    (first + index * PANEL..end.min(first + chunk_rows))
-                        .take(PANEL)
-                        .enumerate()
-                        .map(convert_row)
-                        .collect::<Vec<_>>()
+                    let start = first + index * PANEL;
+                    lay_out(start..chunk_end.min(start + PANEL), width, storage, panel, &fill, out)
                 };
                 results.par_extend(chunk.par_chunks_mut(PANEL * pieces).enumerate().flat_map_iter(convert));
                 values.upload(gpu, (first - first_row) * row_bytes, bytemuck::cast_slice(chunk))?;
@@ -114,6 +105,28 @@ impl Values {
             Self::Panels(texture) => gpu.upload_texels(texture, offset, bytes),
         }
     }
+}
+
+/// Writes `rows` to `out` in panels of `panel` rows. Panels of one are plain rows.
+fn lay_out<T>(
+    rows: Range<usize>,
+    width: usize,
+    storage: Storage,
+    panel: usize,
+    fill: impl Fn(usize, &mut [f32]) -> T,
+    out: &mut [Piece],
+) -> Vec<T> {
+    let pieces = width * storage.format.bytes() / size_of::<Piece>();
+    let (mut values, mut stored) = (vec![0.0; width], vec![Piece::default(); pieces]);
+    let convert = |(at, row): (usize, usize)| {
+        values.fill(0.0);
+        let result = fill(row, &mut values);
+        store(&mut values, storage, &mut stored);
+        let places = out[at / panel * panel * pieces + at % panel..].iter_mut().step_by(panel);
+        places.zip(&stored).for_each(|(place, piece)| *place = *piece);
+        result
+    };
+    rows.enumerate().map(convert).collect()
 }
 
 fn store(values: &mut [f32], storage: Storage, stored: &mut [Piece]) {

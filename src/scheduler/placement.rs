@@ -22,7 +22,8 @@ fn lifetimes(recorder: &Recorder) -> Vec<Option<(usize, usize)>> {
         for memory in &dispatch.memory {
             if let Memory::Scratch(index) = *memory {
                 let last = if recorder.outputs.contains(&index) { usize::MAX } else { step };
-                lifetimes[index].get_or_insert((step, step)).1 = last;
+                let arrives = recorder.carried == Some(index) && recorder.scratch_bytes[index] == 0;
+                lifetimes[index].get_or_insert((if arrives { 0 } else { step }, step)).1 = last;
             }
         }
     }

@@ -77,7 +77,7 @@ fn model(
 
 /// Each power of two up to `limit`, one more than it, where the kernels change, and an odd size between.
 fn sizes(from: usize, limit: usize) -> Vec<usize> {
-    let around = |power: u32| [1 << power, (1 << power) + 1, (13 << power) / 8 | 1];
+    let around = |power: u32| [1 << power, (1 << power) + 1, ((13 << power) / 8) | 1];
     let mut sizes: Vec<_> = (from.ilog2()..=limit.ilog2()).flat_map(around).filter(|&size| size <= limit).collect();
     sizes.sort_unstable();
     sizes.dedup();
