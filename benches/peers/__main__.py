@@ -2,8 +2,7 @@
 
 It needs the headwise wheel, torch and transformers, and downloads nothing. The other peers are optional:
 ctranslate2, sentence-transformers, and gguf with a llama-bench that was built with Vulkan. Without CUDA the
-rows are smaller, and all peers but llama.cpp run on the CPU. Beside a software adapter, llama.cpp runs
-both ways.
+rows are smaller, and all peers but llama.cpp run on the CPU.
 """
 
 import argparse
@@ -48,6 +47,11 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--llama-bench", default="llama-bench", metavar="PROGRAM", help="if it is not on PATH"
     )
+    parser.add_argument(
+        "--llama-native",
+        metavar="PROGRAM",
+        help="also times this llama-bench on the CPU; build it for this processor: conda-forge's has no AVX2",
+    )
     parser.add_argument("--compiled", action="store_true", help="also torch.compile, which adds minutes")
     parser.add_argument("--svg", type=Path, metavar="FILE", help="writes a chart of the ratios")
     arguments = parser.parse_args()
@@ -57,7 +61,7 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def peer_timers(arguments: argparse.Namespace, adapter: headwise.DeviceInfo) -> Timers:
+def peer_timers(arguments: argparse.Namespace) -> Timers:
     timers: Timers = {
         Peer.LLAMA: functools.partial(time_llama, program=arguments.llama_bench),
         Peer.CTRANSLATE: time_ctranslate,
@@ -65,8 +69,8 @@ def peer_timers(arguments: argparse.Namespace, adapter: headwise.DeviceInfo) -> 
         Peer.GRAPH: time_graph,
         Peer.SENTENCE: time_sentence_transformers,
     }
-    if adapter.kind == "software":
-        timers[Peer.LLAMA_NATIVE] = functools.partial(time_llama, program=arguments.llama_bench, native=True)
+    if arguments.llama_native:
+        timers[Peer.LLAMA_NATIVE] = functools.partial(time_llama, program=arguments.llama_native, native=True)
     if arguments.compiled:
         timers[Peer.COMPILED] = functools.partial(time_graph, compiled=True)
     return timers
@@ -99,8 +103,8 @@ def main() -> int:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     torch.set_grad_enabled(False)
-    device = headwise.Device(arguments.device)
-    adapter, timers = device.info, peer_timers(arguments, device.info)
+    device, timers = headwise.Device(arguments.device), peer_timers(arguments)
+    adapter = device.info
     chosen: list[Row] = [row for row in rows(full=cuda) if any(word in row.name for word in arguments.only)]
     results: list[report.Result] = []
     notes: list[str] = []

@@ -65,7 +65,7 @@ def _environment(program: str, adapter: str) -> dict[str, str]:
 def time_llama(trial: Trial, program: str, native: bool = False) -> Timing:
     """On headwise's adapter, or if `native`, on its own CPU back end."""
     if shutil.which(program) is None:
-        raise AbsentError("llama-bench was not found; name it with --llama-bench")
+        raise AbsentError(f"{program} was not found; name it with --llama-{'native' if native else 'bench'}")
     environment = None if native else _environment(program, trial.adapter.name)
     row, model = trial.row, trial.checkpoint.folder / "model.gguf"
     if not model.exists():

@@ -92,7 +92,8 @@ fn measure(bench: &Bench<'_>, model: &str, checkpoint: &Checkpoint, work: Work) 
         ("dispatches", timing.dispatches as f64, "dispatches"),
         ("host_microseconds_per_dispatch", timing.host.as_secs_f64() * 1e6 / timing.dispatches as f64, "µs host each"),
         ("first_result_milliseconds", milliseconds(loading + timing.first), "ms to load and answer"),
-        ("megabytes", held() / 1e6, "MB"),
+        ("weight_megabytes", weights / 1e6, "MB weights"),
+        ("megabytes", held() / 1e6, "MB in all"),
         ("memory_over_needed", held() / needed, "× weights, cache and activations"),
     ];
     // Each step of a lone decoder reads all its weights once.

@@ -13,38 +13,39 @@ use crate::harness::shapes;
 
 /// The share of its time that more work may save.
 const TOLERATED: f64 = 0.1;
-/// How often both sides of a cliff are timed again before it counts. Noise only ever adds time.
-const RETRIES: usize = 6;
+/// A suspected cliff is timed so often, its sides in turns, since a machine's speed drifts.
+const TURNS: usize = 7;
 
 /// The largest share of time that a later size saves over an earlier one, and their places.
-fn worst_cliff(seconds: &[f64]) -> Option<(f64, [usize; 2])> {
-    let pairs = (0..seconds.len()).flat_map(|more| (0..more).map(move |less| [less, more]));
-    pairs.map(|pair| (1.0 - seconds[pair[1]] / seconds[pair[0]], pair)).max_by(|a, b| a.0.total_cmp(&b.0))
-}
-
-/// Reports the best time of each of `sizes`, whose place `time` is given, and then the worst cliff.
-fn series(bench: &Bench<'_>, name: &str, sizes: &[usize], time: impl Fn(usize) -> Result<Duration>) -> Result<()> {
-    let mut seconds = (0..sizes.len()).map(|place| Ok(time(place)?.as_secs_f64())).collect::<Result<Vec<_>>>()?;
-    let mut retries = vec![0; sizes.len()];
-    while let Some((cliff, pair)) = worst_cliff(&seconds)
-        && cliff > TOLERATED
-        && retries[pair[0]] < RETRIES
-    {
-        retries[pair[0]] += 1;
-        for place in pair {
-            seconds[place] = seconds[place].min(time(place)?.as_secs_f64());
+fn worst_cliff(seconds: &[f64], time: impl Fn(usize) -> Result<f64>) -> Result<(f64, [usize; 2])> {
+    let mut worst = (0.0, [0, 0]);
+    for (less, more) in (0..seconds.len()).flat_map(|more| (0..more).map(move |less| (less, more))) {
+        let mut saved = 1.0 - seconds[more] / seconds[less];
+        if saved > TOLERATED.max(worst.0) {
+            let mut turns = (0..TURNS).map(|_| Ok(1.0 - time(more)? / time(less)?)).collect::<Result<Vec<_>>>()?;
+            saved = *turns.select_nth_unstable_by(TURNS / 2, f64::total_cmp).1;
+        }
+        if saved > worst.0 {
+            worst = (saved, [less, more]);
         }
     }
+    Ok(worst)
+}
+
+/// Reports the time of each of `sizes`, whose place `time` is given, and then the worst cliff.
+fn series(bench: &Bench<'_>, name: &str, sizes: &[usize], time: impl Fn(usize) -> Result<Duration>) -> Result<()> {
+    let time = |place| Ok(time(place)?.as_secs_f64());
+    let seconds = (0..sizes.len()).map(time).collect::<Result<Vec<_>>>()?;
     for (size, seconds) in sizes.iter().zip(&seconds) {
         bench.report(&format!("{name} {size}"), &[("microseconds", seconds * 1e6, "µs")])?;
     }
-    let Some((cliff, [less, more])) = worst_cliff(&seconds) else { return Ok(()) };
+    let (cliff, [less, more]) = worst_cliff(&seconds, time)?;
     let figures = [
-        ("cliff_percent", cliff.max(0.0) * 100.0, "% less time for more work, at worst: from"),
-        ("from", sizes[less] as f64, "to"),
-        ("to", sizes[more] as f64, ""),
+        ("cliff_percent", cliff * 100.0, "% less time for more work, at worst"),
+        ("from", sizes[less] as f64, "is the smaller size"),
+        ("to", sizes[more] as f64, "the larger"),
     ];
-    bench.report(name, &figures)
+    bench.report(name, &figures[..if cliff > 0.0 { 3 } else { 1 }])
 }
 
 fn kernel<C: Case>(bench: &Bench<'_>, name: &str, sizes: &[usize], case: impl Fn(usize) -> C) -> Result<()> {
@@ -112,8 +113,9 @@ mod tests {
     use super::worst_cliff;
 
     #[test]
-    fn a_cliff_is_measured_from_the_slowest_smaller_size() {
-        assert_eq!(worst_cliff(&[1.0, 4.0, 3.5, 3.0, 8.0]), Some((0.25, [1, 3])));
-        assert!(worst_cliff(&[1.0, 2.0, 3.0]).unwrap().0 < 0.0);
+    fn a_cliff_counts_only_if_it_shows_again() {
+        let seconds = [1.0, 4.0, 3.5, 3.0, 8.0];
+        assert_eq!(worst_cliff(&seconds, |place| Ok(seconds[place])).unwrap(), (0.25, [1, 3]));
+        assert_eq!(worst_cliff(&seconds, |place| Ok(place as f64)).unwrap().0, 0.0);
     }
 }
