@@ -159,7 +159,9 @@ impl Attention<'_> {
         let together = software || rows.capacity * self.key_heads * (keys / 256).max(1) >= 256;
         let bundles = if together { group.div_ceil(4) } else { group };
         let workgroups = rows.capacity * self.key_heads * bundles;
-        let threads = threads(&plan.capabilities, if workgroups <= 128 { 256 } else { 64 });
+        // Without subgroups, 256 threads for several heads would need over 16 KiB of workgroup memory.
+        let many = if together && !plan.capabilities.subgroups { 128 } else { 256 };
+        let threads = threads(&plan.capabilities, if workgroups <= 128 { many } else { 64 });
         // Split the keys until the device is full, but only where that saves more than the merge costs.
         let full = if software { 32 } else { 512 };
         let splits = if keys <= 512 { 1 } else { (full / workgroups).clamp(1, keys / 256) };

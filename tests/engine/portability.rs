@@ -80,6 +80,17 @@ fn the_variants_of_other_gpus_translate_and_fit_their_workgroup_memory() {
             .flat_map(|size| [false, true].map(|decoding| attention(Pattern::Full, size, decoding))),
     );
 
+    // Four heads to a workgroup, in workgroups so few that they get many threads.
+    cases.push(Box::new(AttentionCase {
+        lengths: vec![1100, 1, 1, 1],
+        heads: 32,
+        key_heads: 8,
+        head_size: 8,
+        causal: true,
+        decoding: true,
+        pattern: Pattern::Full,
+    }));
+
     let device = Device::shared().unwrap();
     let mut cooperative = 0;
     for (capabilities, case) in gpus.into_iter().flat_map(|gpu| cases.iter().map(move |case| (gpu, case))) {
