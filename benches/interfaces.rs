@@ -14,7 +14,7 @@ use headwise::{
 const QUESTION: &str = "When does the ferry leave?";
 const NEW_TOKENS: usize = 8;
 
-/// Downloads the models that the Hugging Face cache lacks, about 2.5 GB in all.
+/// Downloads the models that the Hugging Face cache lacks, 2.7 GB in all.
 #[derive(Parser)]
 struct Arguments {
     /// Runs only the tasks whose name contains this.
